@@ -1,0 +1,73 @@
+"""Fast deep reinforcement learning on any Gymnasium or JAX environment.
+
+Names load on first use, so that `canter --help` and environment workers never import JAX.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from canter.registration import register_with_gymnasium
+
+if TYPE_CHECKING:
+    from canter.agents.actor_critic.settings import A2C, PPO
+    from canter.agents.algorithm import Algorithm
+    from canter.agents.protocol import Actor, Agent, Context
+    from canter.api import check, evaluate, load_policy, load_run, resume, train
+    from canter.envs.jax_env import JaxEnv
+    from canter.errors import Interrupted, TrainingError, UsageError
+    from canter.policy.policy import Policy
+    from canter.run import Run
+    from canter.settings import setting
+    from canter.training.evaluation import Evaluation
+
+__all__ = [
+    "A2C",
+    "PPO",
+    "Actor",
+    "Agent",
+    "Algorithm",
+    "Context",
+    "Evaluation",
+    "Interrupted",
+    "JaxEnv",
+    "Policy",
+    "Run",
+    "TrainingError",
+    "UsageError",
+    "check",
+    "evaluate",
+    "load_policy",
+    "load_run",
+    "resume",
+    "setting",
+    "train",
+]
+
+_HOMES = {
+    "agents.actor_critic.settings": ("A2C", "PPO"),
+    "agents.algorithm": ("Algorithm",),
+    "agents.protocol": ("Actor", "Agent", "Context"),
+    "api": ("check", "evaluate", "load_policy", "load_run", "resume", "train"),
+    "envs.jax_env": ("JaxEnv",),
+    "errors": ("Interrupted", "TrainingError", "UsageError"),
+    "policy.policy": ("Policy",),
+    "run": ("Run",),
+    "settings": ("setting",),
+    "training.evaluation": ("Evaluation",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("canter")
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"canter.{module}"), name)
+    raise AttributeError(f"module 'canter' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+register_with_gymnasium()

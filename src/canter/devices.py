@@ -1,0 +1,130 @@
+"""How compiled programs use this machine: cores, lanes, compiler options and the cache.
+
+XLA runs a small network's operations one after another, so one seed would keep one core busy.
+*Lanes* are two CPU devices that hold the same state and run the same program, except inside
+`side_by_side`, where each does its own task and they then exchange results.
+"""
+
+import contextlib
+import functools
+import os
+import platform
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import platformdirs
+import psutil
+from jax import lax
+
+MAX_LANES = 2
+CACHE_BYTES = 2**30
+_AXIS = "lane"
+# By default XLA ends the process when one lane waits 40 s for another, as it would behind a slow
+# environment, a breakpoint or a closed laptop lid.
+_PATIENT = {
+    f"xla_cpu_collective_{name}_seconds": 10**8
+    for name in ("timeout", "call_warn_stuck", "call_terminate_timeout")
+}
+
+
+def core_count() -> int:
+    """The cores that this process may use."""
+    process = psutil.Process()
+    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+@functools.cache
+def start() -> None:
+    """Sets up the compilation cache and the lanes, where the user's program has not chosen."""
+    if jax.config.jax_compilation_cache_dir is None:
+        # Entries are machine code, so the folder is private to one user on one machine.
+        folder = platformdirs.user_cache_path("canter") / platform.node()
+        with contextlib.suppress(OSError):  # A read-only home only costs compilation time.
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            jax.config.update("jax_compilation_cache_dir", str(folder))
+            jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+
+    flags = os.environ.get("XLA_FLAGS", "")
+    if jax.config.jax_num_cpu_devices < 0 and "host_platform_device_count" not in flags:
+        with contextlib.suppress(RuntimeError):  # JAX is already running.
+            jax.config.update("jax_num_cpu_devices", min(MAX_LANES, core_count()))
+
+
+def available_lanes() -> int:
+    return min(MAX_LANES, core_count(), jax.local_device_count()) if on_cpu() else 1
+
+
+def compiler_options(small: bool) -> dict[str, Any]:
+    """Options for a training program. Splitting `small` operations over cores only slows them."""
+    if not on_cpu():
+        return {}
+    options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512, **_PATIENT}
+    if small:
+        options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
+    return options
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """The devices that one seed runs on. Results do not depend on how many there are."""
+
+    count: int = 1
+
+    @property
+    def sharding(self) -> jax.NamedSharding:
+        mesh = jax.sharding.Mesh(np.array(jax.local_devices()[: self.count]), (_AXIS,))
+        return jax.NamedSharding(mesh, jax.P())
+
+    def spread(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Makes `function` run on every lane, on equal arguments."""
+        if self.count == 1:
+            return function
+        mesh = self.sharding.mesh
+        return jax.shard_map(
+            function, mesh=mesh, in_specs=jax.P(), out_specs=jax.P(), check_vma=False
+        )
+
+    def side_by_side(self, *tasks: Callable[[], Any]) -> tuple[Any, ...]:
+        """Runs each independent task once, and gives every lane all the results."""
+        if self.count == 1:
+            return tuple(task() for task in tasks)
+        traced = [jax.jit(task) for task in tasks]  # So that shapes cost no second trace.
+        shapes = tuple(task.eval_shape() for task in traced)
+
+        def share(lane: int) -> jax.Array:
+            return _pack(
+                [
+                    task() if index % self.count == lane else jax.tree.map(jnp.zeros_like, shape)
+                    for index, (task, shape) in enumerate(zip(traced, shapes, strict=True))
+                ]
+            )
+
+        branches = [functools.partial(share, lane) for lane in range(self.count)]
+        # Lanes meet once per array, which is slow, so all travels as one. Integers add exactly.
+        return _unpack(lax.psum(lax.switch(lax.axis_index(_AXIS), branches), _AXIS), shapes)
+
+
+def _pack(tree: Any) -> jax.Array:
+    def words(leaf: jax.Array) -> jax.Array:
+        return leaf.astype(jnp.int32) if leaf.dtype.kind in "biu" and leaf.itemsize < 4 else leaf
+
+    return jnp.concatenate([words(leaf).ravel().view(jnp.int32) for leaf in jax.tree.leaves(tree)])
+
+
+def _unpack(packed: jax.Array, like: Any) -> Any:
+    shapes, structure = jax.tree.flatten(like)
+    ends = np.cumsum([shape.size * max(1, shape.dtype.itemsize // 4) for shape in shapes])
+    leaves = [
+        (part.astype if shape.dtype.itemsize < 4 else part.view)(shape.dtype).reshape(shape.shape)
+        for part, shape in zip(jnp.split(packed, ends[:-1]), shapes, strict=True)
+    ]
+    return structure.unflatten(leaves)

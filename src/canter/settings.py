@@ -1,0 +1,161 @@
+"""Typed, documented settings. One declaration serves Python, the command line and TOML."""
+
+import dataclasses
+import functools
+import math
+import numbers
+import operator
+import re
+import types
+import typing
+from collections.abc import Iterable, Mapping
+from decimal import Decimal
+from typing import Any, Literal, Self
+
+from canter.errors import UsageError, suggest
+
+AUTO = "auto"  # How a setting whose value is None is spelt outside Python.
+
+_LIMITS = {"at least": operator.ge, "above": operator.gt, "at most": operator.le}
+_COUNT = re.compile(r"([+-]?\d[\d_]*\.?\d*(?:e\+?\d{1,2})?)([kmb]?)")
+_MULTIPLIERS = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
+_KIND_NAMES = {
+    bool: "true or false",
+    int: "a whole number",
+    float: "a finite number",
+    str: "text",
+}
+
+
+def setting(
+    default: Any,
+    help: str,
+    *,
+    at_least: float | None = None,
+    above: float | None = None,
+    at_most: float | None = None,
+) -> Any:
+    """A dataclass field with its help text and its range."""
+    limits = {"at least": at_least, "above": above, "at most": at_most}
+    given = {words: limit for words, limit in limits.items() if limit is not None}
+    return dataclasses.field(default=default, metadata={"help": help, "limits": given})
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def show(value: Any) -> str:
+    """A value as it is typed on the command line."""
+    if isinstance(value, tuple | list):
+        return " ".join(map(str, value)) or "none"
+    if isinstance(value, bool):
+        return str(value).lower()
+    return AUTO if value is None else str(value)
+
+
+@dataclasses.dataclass(frozen=True)
+class Field:
+    """What one setting accepts."""
+
+    name: str
+    default: Any
+    help: str
+    limits: Mapping[str, float]
+    kind: type
+    choices: tuple[str, ...]
+    many: bool
+    optional: bool
+
+    def convert(self, value: Any) -> Any:
+        """The setting's typed value, from text or from a Python or TOML value."""
+        if hasattr(value, "tolist"):  # NumPy scalars and arrays
+            value = value.tolist()
+        if self.optional and value in (None, AUTO, [AUTO]):
+            return None
+        if not self.many:
+            return self._convert_one(value)
+        items = value if isinstance(value, tuple | list) else [value]
+        return tuple(self._convert_one(item) for item in items)
+
+    def _convert_one(self, value: Any) -> Any:
+        named = f"{self.name} ({flag(self.name)})"
+        try:
+            result = _parse(self.kind, value)
+        except (ValueError, ArithmeticError):
+            wanted = _KIND_NAMES[self.kind]
+            plural = " for each of its values, separated by spaces" if self.many else ""
+            raise UsageError(f"{named} takes {wanted}{plural}, not {value!r}.") from None
+        if self.choices and result not in self.choices:
+            raise UsageError(f"{named} cannot be {value!r}. {suggest(result, self.choices)}")
+        if not all(_LIMITS[words](result, limit) for words, limit in self.limits.items()):
+            wanted = " and ".join(f"{words} {limit:,}" for words, limit in self.limits.items())
+            raise UsageError(f"{named} must be {wanted}, not {value}.")
+        return result
+
+
+def _parse(kind: type, value: Any) -> Any:
+    if kind is bool:
+        return ["false", "true"].index(str(value).lower()) == 1
+    if kind is str and isinstance(value, str):
+        return value
+    if kind is float and isinstance(value, str | numbers.Real) and not isinstance(value, bool):
+        if math.isfinite(number := float(value)):
+            return number
+    elif kind is int and (match := _COUNT.fullmatch(str(value).strip().lower())):
+        count = Decimal(match[1]) * _MULTIPLIERS[match[2]]
+        if count == int(count):
+            return int(count)
+    raise ValueError(value)
+
+
+@functools.cache
+def fields_of(cls: type) -> dict[str, Field]:
+    """The settings that a class declares, by name."""
+    hints = typing.get_type_hints(cls)
+    result = {}
+    for field in dataclasses.fields(cls):
+        hint = hints[field.name]
+        optional = typing.get_origin(hint) in (types.UnionType, typing.Union)
+        if optional:
+            hint = next(part for part in typing.get_args(hint) if part is not types.NoneType)
+        if many := typing.get_origin(hint) is tuple:
+            hint = typing.get_args(hint)[0]
+        choices = typing.get_args(hint) if typing.get_origin(hint) is Literal else ()
+        kind = str if choices else hint
+        if kind not in _KIND_NAMES:
+            raise UsageError(
+                f"The setting {cls.__name__}.{field.name} has the type {hint}. "
+                "Use bool, int, float, str, a Literal of strings, or a tuple of those."
+            )
+        text, limits = field.metadata.get("help", ""), field.metadata.get("limits", {})
+        result[field.name] = Field(
+            field.name, field.default, text, limits, kind, choices, many, optional
+        )
+    return result
+
+
+def reject_unknown(names: Iterable[str], known: Iterable[str], where: str) -> None:
+    options = list(known)
+    for name in names:
+        if name not in options:
+            raise UsageError(f"{name} is not a setting of {where}. {suggest(name, options)}")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    """Base of all settings: values are converted and checked on construction."""
+
+    def __post_init__(self) -> None:
+        for name, field in self.fields().items():
+            object.__setattr__(self, name, field.convert(getattr(self, name)))
+
+    @classmethod
+    def fields(cls) -> dict[str, Field]:
+        return fields_of(cls)
+
+    def values(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.fields()}
+
+    def replace(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, **changes)
