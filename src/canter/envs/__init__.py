@@ -1,0 +1,1 @@
+"""Environments: Gymnasium's on the host, and JAX ones inside the compiled loop."""

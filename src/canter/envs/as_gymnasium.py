@@ -1,0 +1,72 @@
+"""A JAX environment behind Gymnasium's API, for wrappers and for other libraries."""
+
+import copy
+from typing import Any
+
+import gymnasium
+import jax
+import numpy as np
+from gymnasium import spaces
+
+from canter.envs import native
+from canter.envs.jax_env import JaxEnv
+
+
+def as_gymnasium(env: JaxEnv) -> gymnasium.Env[Any, Any]:
+    limit = getattr(env, "max_episode_steps", None)
+    adapter = Adapter(env)
+    return gymnasium.wrappers.TimeLimit(adapter, limit) if limit and limit > 0 else adapter
+
+
+def make_native(target: str, render_mode: None = None, **args: Any) -> gymnasium.Env[Any, Any]:
+    """The entry point of the `canter/` ids. Gymnasium adds the time limit."""
+    return Adapter(native.build(target, **args))
+
+
+def _reset(env: JaxEnv, seed: jax.Array) -> Any:
+    key, episode_key = jax.random.split(jax.random.key(seed))
+    return episode_key, env.reset(key)
+
+
+def _step(env: JaxEnv, episode_key: jax.Array, state: Any, action: Any) -> Any:
+    key, episode_key = jax.random.split(episode_key)
+    return episode_key, env.step(state, action, key)
+
+
+_shared = jax.jit(_reset, static_argnums=0), jax.jit(_step, static_argnums=0)
+
+
+class Adapter(gymnasium.Env[Any, Any]):
+    def __init__(self, env: JaxEnv) -> None:
+        self.observation_space = copy.deepcopy(env.observation_space)
+        self.action_space = copy.deepcopy(env.action_space)
+        self.state: Any = None
+        self._key: Any = None
+        if type(env).__module__.startswith(native.__name__):  # Immutable, so compiled once.
+            self._reset, self._step = (jax.tree_util.Partial(f, env) for f in _shared)
+        else:
+            self._reset = jax.tree_util.Partial(jax.jit(lambda *args: _reset(env, *args)))
+            self._step = jax.tree_util.Partial(jax.jit(lambda *args: _step(env, *args)))
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._key, result = self._reset(self.np_random.integers(2**31, dtype=np.int32))
+        self.state, observation, info = result
+        return _to_numpy(self.observation_space, observation), jax.tree.map(np.array, info)
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        self._key, result = self._step(self._key, self.state, np.asarray(action))
+        self.state, observation, *scalars, info = result
+        reward, terminated, truncated = (np.asarray(scalar).item() for scalar in scalars)
+        observation = _to_numpy(self.observation_space, observation)
+        info = jax.tree.map(np.array, info)
+        return observation, float(reward), bool(terminated), bool(truncated), info
+
+
+def _to_numpy(space: Any, value: Any) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _to_numpy(part, value[key]) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(map(_to_numpy, space.spaces, value))
+    array = np.array(value, space.dtype)
+    return array[()] if isinstance(space, spaces.Discrete) else array

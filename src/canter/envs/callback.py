@@ -1,0 +1,78 @@
+"""Steps host environments from inside a compiled program."""
+
+import itertools
+import weakref
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental import io_callback
+from jax.experimental.buffer_callback import buffer_callback
+
+from canter.envs.records import record_dtype, to_rows
+from canter.rows import TimeStep
+from canter.spaces import Array, EnvSpec
+
+
+class Host(Protocol):
+    def tick(self, actions: np.ndarray) -> np.ndarray:
+        """The records after one tick, as bytes [environments, record size]. Never raises."""
+
+
+_hosts: weakref.WeakValueDictionary[int, Host] = weakref.WeakValueDictionary()
+_handles = itertools.count()
+
+
+def register(host: Host) -> int:
+    """A number by which a program finds `host`, so that the program itself names none."""
+    handle = next(_handles)
+    _hosts[handle] = host
+    return handle
+
+
+def _tick_in_place(context: Any, out: Any, token: Any, actions: Any) -> None:
+    np.asarray(out[1])[...] = _hosts[np.asarray(token).item()].tick(np.asarray(actions))
+
+
+def _tick_by_copy(token: Any, actions: Any) -> tuple[Any, np.ndarray]:
+    return token, _hosts[np.asarray(token).item()].tick(np.asarray(actions)).copy()
+
+
+@dataclass(frozen=True)
+class HostStepper:
+    """The state is the batch's handle. Passing it through every call keeps the calls in order."""
+
+    spec: EnvSpec
+    count: int
+    in_place: bool  # Only a CPU's buffers can be written from Python.
+
+    on_host = True
+
+    def init(self, key: Array) -> Array:
+        return jnp.int32(0)
+
+    def prepare(self, state: Array, handle: Array, key: Array, ticks: int) -> tuple[Array, None]:
+        return handle, None
+
+    def step(self, state: Array, last: Array, action: Array, inputs: None) -> tuple[Any, TimeStep]:
+        dtype = record_dtype(self.spec)
+        shapes = (
+            jax.ShapeDtypeStruct((), jnp.int32),
+            jax.ShapeDtypeStruct((self.count, dtype.itemsize), jnp.uint8),
+        )
+        if self.in_place:
+            state, data = buffer_callback(
+                _tick_in_place, shapes, has_side_effect=True, input_output_aliases={0: 0}
+            )(state, action)
+        else:
+            state, data = io_callback(_tick_by_copy, shapes, state, action)
+
+        def field(name: str) -> Array:
+            kind, offset = dtype[name], (dtype.fields or {})[name][1]
+            part = data[:, offset : offset + kind.itemsize]
+            part = part != 0 if kind.base == np.bool_ else part.view(kind.base)
+            return part.reshape(self.count, *kind.shape)
+
+        return state, to_rows(self.spec, field)

@@ -1,0 +1,56 @@
+"""What is sent to worker processes, and whether an environment survives the trip."""
+
+import contextlib
+import functools
+import types
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from canter.envs import probe
+from canter.envs.protocol import EpisodeSeeds
+from canter.envs.shard import LocalShard
+from canter.envs.source import EnvSource
+from canter.envs.worker import WorkerShard
+from canter.errors import UsageError
+from canter.spaces import EnvSpec
+
+
+def build_shard(
+    source: EnvSource, spec: EnvSpec, seeds: EpisodeSeeds, start: int, width: int, out: np.ndarray
+) -> LocalShard:
+    envs = [source.make() for _ in out]
+    if len({id(env.unwrapped) for env in envs}) < len(envs):
+        raise UsageError(
+            f"{source.name} returns the same environment each time, and Canter steps "
+            f"{width} side by side. Make a new one in each call, or set num_envs=1."
+        )
+    return LocalShard(envs, spec, seeds, out, start, width)
+
+
+def check_portable(source: EnvSource) -> None:
+    try:
+        cloudpickle.dumps(source)
+    except Exception as error:
+        raise UsageError(
+            f"{source.name} cannot be sent to a worker process ({error}). Open files and "
+            "connections inside the environment's constructor, or use env_workers=0."
+        ) from None
+
+
+def behaves_alike(source: EnvSource, trial: probe.Trial) -> bool:
+    """Whether a copy in a worker process repeats the trial that was made in this one."""
+    try:
+        build = functools.partial(_repeat_trial, source, trial)
+        with contextlib.closing(WorkerShard(build, np.zeros(1), spin=False)) as worker:
+            return bool(worker.call("fingerprint") == trial.fingerprint)
+    except Exception:  # Whatever the reason, the environment still works in this process.
+        return False
+
+
+def _repeat_trial(source: EnvSource, trial: probe.Trial, out: np.ndarray) -> Any:
+    env = source.make()
+    return types.SimpleNamespace(
+        fingerprint=lambda: probe.try_out(env, trial.spec, trial.steps).fingerprint, close=env.close
+    )
