@@ -1,0 +1,1 @@
+"""Agents: frozen settings plus pure functions. Settings import without JAX."""

@@ -1,0 +1,35 @@
+"""The settings half of an agent."""
+
+import abc
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from canter.settings import Settings, setting
+
+if TYPE_CHECKING:
+    from canter.agents.protocol import Agent
+    from canter.spaces import EnvSpec
+
+
+@dataclass(frozen=True, kw_only=True)
+class Algorithm(Settings, abc.ABC):
+    """An algorithm's settings. Each field is also a flag, a TOML key and a keyword of `train`.
+
+    Floats are inputs of the compiled program: changing one compiles nothing, and is allowed on
+    `resume`. Everything else fixes the program. None means that `resolve` chooses.
+    """
+
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+
+    num_envs: int | None = setting(
+        None, "Parallel environments per seed.", at_least=1, at_most=2**20
+    )
+
+    def resolve(self, spec: "EnvSpec", steps: int) -> Self:
+        """Fills in what was left open, from the spaces and the budget alone."""
+        return self.replace(num_envs=self.num_envs or 16)
+
+    @abc.abstractmethod
+    def build(self, spec: "EnvSpec") -> "Agent":
+        """The agent for these resolved settings."""

@@ -1,0 +1,110 @@
+"""The pure half of an agent. It never steps an environment, logs or touches a file."""
+
+import abc
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+
+from canter.agents.algorithm import Algorithm
+from canter.rl.distributions import draw_noise
+from canter.rows import Rollout, TimeStep
+from canter.spaces import EnvSpec
+
+
+class Actor(eqx.Module):
+    """All that acting needs, and nothing else. Its arrays are the policy file."""
+
+    @abc.abstractmethod
+    def act(
+        self,
+        observation: tuple[jax.Array, ...],
+        mask: jax.Array | None,
+        memory: jax.Array,
+        noise: Any,
+    ) -> tuple[jax.Array, jax.Array]:
+        """Actions [N, action_size] and the next memory [N, memory_size].
+
+        Zero memory starts an episode. With `noise` None, the action is deterministic.
+        """
+
+
+class Context(NamedTuple):
+    """What the loop lends an agent for one update."""
+
+    key: jax.Array
+    progress: jax.Array  # The share of the budget that was spent before this rollout.
+    # Runs independent functions of no arguments, on separate cores if there are any to spare.
+    side_by_side: Callable[..., tuple[Any, ...]]
+
+
+class Agent(eqx.Module):
+    """Collects `rollout_length` ticks with `act`, then calls for one `learn`."""
+
+    settings: Any  # The resolved `Algorithm`, whose floats are traced.
+    spec: EnvSpec = eqx.field(static=True)
+
+    def __check_init__(self) -> None:
+        _trace_floats(type(self.settings))
+
+    @property
+    def rollout_length(self) -> int:
+        return int(self.settings.rollout_length)
+
+    @property
+    def memory_size(self) -> int:
+        return 0
+
+    @property
+    def lanes(self) -> int:
+        """How many cores `Context.side_by_side` can keep busy."""
+        return 1
+
+    @abc.abstractmethod
+    def init(self, key: jax.Array) -> Any:
+        """The state: any pytree of arrays."""
+
+    @abc.abstractmethod
+    def actor(self, state: Any) -> Actor: ...
+
+    @abc.abstractmethod
+    def learn(self, state: Any, rollout: Rollout, context: Context) -> tuple[Any, dict[str, Any]]:
+        """The next state, and scalar metrics. One that is not finite ends the run."""
+
+    def noise(self, key: jax.Array, batch_shape: tuple[int, ...]) -> Any:
+        """The randomness of acting, as arrays with these leading axes."""
+        return draw_noise(self.spec, key, batch_shape)
+
+    def act(
+        self, state: Any, rows: TimeStep, memory: jax.Array, noise: Any, progress: jax.Array
+    ) -> tuple[jax.Array, jax.Array, Any]:
+        """Acts for training: actions, the next memory, and extras to attach to the rows."""
+        return *self.actor(state).act(rows.observation, rows.mask, memory, noise), None
+
+    def describe(self, state: Any) -> str:
+        """The network in a line, for the start of a run. Only the state's shapes are given."""
+        return type(self).__name__
+
+    def blank_memory(self, count: int) -> jax.Array:
+        return jnp.zeros((count, self.memory_size), jnp.float32)
+
+
+@functools.cache
+def _trace_floats(cls: type[Algorithm]) -> None:
+    """Makes a settings class a pytree whose leaves are its floats."""
+    traced = [name for name, field in cls.fields().items() if field.kind is float]
+    fixed = [name for name in cls.fields() if name not in traced]
+
+    def flatten(settings: Algorithm) -> tuple[list[Any], tuple[Any, ...]]:
+        values = settings.values()
+        return [values[name] for name in traced], tuple(values[name] for name in fixed)
+
+    def unflatten(constants: tuple[Any, ...], leaves: Any) -> Algorithm:
+        settings = object.__new__(cls)  # Tracers cannot go through the constructor's checks.
+        vars(settings).update(zip(traced + fixed, (*leaves, *constants), strict=True))
+        return settings
+
+    jax.tree_util.register_pytree_node(cls, flatten, unflatten)

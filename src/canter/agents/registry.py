@@ -1,0 +1,25 @@
+"""Algorithms by name."""
+
+from canter.agents.actor_critic.settings import A2C, PPO
+from canter.agents.algorithm import Algorithm
+from canter.errors import UsageError, suggest
+from canter.imports import import_object
+
+BUILT_IN: dict[str, type[Algorithm]] = {"ppo": PPO, "a2c": A2C}
+
+
+def find_algorithm(name: str) -> type[Algorithm]:
+    """One of ours, or the user's own as `my_module:MyAgent`, which is imported."""
+    if ":" not in name:
+        if name.lower() not in BUILT_IN:
+            raise UsageError(f"There is no algorithm {name!r}. {suggest(name.lower(), BUILT_IN)}")
+        return BUILT_IN[name.lower()]
+    found = import_object(name)
+    if not (isinstance(found, type) and issubclass(found, Algorithm)):
+        raise UsageError(f"{name} is not an algorithm. Name a subclass of canter.Algorithm.")
+    return found
+
+
+def name_of(cls: type[Algorithm]) -> str:
+    names = (name for name, built_in in BUILT_IN.items() if built_in is cls)
+    return next(names, f"{cls.__module__}:{cls.__name__}")

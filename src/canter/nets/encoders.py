@@ -1,0 +1,145 @@
+"""From observations to features: fixed preprocessing, then learned convolutions."""
+
+import math
+from typing import Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+
+from canter.nets.layers import HIDDEN_GAIN, Convolution, Dense
+from canter.nets.settings import NetworkSettings, Picture
+from canter.rl.distributions import one_hot
+from canter.rl.moments import Moments
+from canter.spaces import Box, Choice, Entry, EnvSpec
+
+NATURE_KERNELS = ((8, 4), (4, 2), (3, 1))  # Side and stride (Mnih et al., 2015).
+
+
+def _is_pixels(entry: Entry, picture: Picture | None) -> bool:
+    return picture is not None and picture.is_image and entry.space.dtype == "uint8"
+
+
+def _channels_last(entry: Entry, picture: Picture | None, x: jax.Array) -> jax.Array:
+    if picture is None:
+        return x
+    if len(entry.space.shape) == 2:
+        return x[..., None]
+    return jnp.moveaxis(x, -3, -1) if picture.channels_first else x
+
+
+class Preprocessor(eqx.Module):
+    """Turns each entry into float32: [..., width], or [..., height, width, channels].
+
+    Choices become one-hot, and an image's bytes are divided by their bound. Other numbers are
+    standardised, a picture's by channel, so a grid of small codes is not dimmed.
+    """
+
+    moments: tuple[Moments | None, ...]
+    entries: tuple[Entry, ...] = eqx.field(static=True)
+    pictures: tuple[Picture | None, ...] = eqx.field(static=True)
+
+    def __init__(self, spec: EnvSpec, settings: NetworkSettings) -> None:
+        self.entries = spec.observations
+        self.pictures = tuple(map(settings.picture, self.entries))
+        self.moments = tuple(
+            Moments.empty((picture.channels,) if picture else entry.space.shape)
+            if settings.normalize_observations
+            and isinstance(entry.space, Box)
+            and entry.space.dtype != "bool"
+            and not _is_pixels(entry, picture)
+            else None
+            for entry, picture in zip(self.entries, self.pictures, strict=True)
+        )
+
+    def update(self, observation: tuple[jax.Array, ...], weights: jax.Array) -> Self:
+        parts = zip(self.moments, self.entries, self.pictures, observation, strict=True)
+        moments = tuple(
+            old and old.update(_channels_last(entry, picture, x), weights)
+            for old, entry, picture, x in parts
+        )
+        return jax.tree.structure(self).unflatten(jax.tree.leaves(moments))
+
+    def or_if_empty(self, other: Self) -> Self:
+        """These statistics, or `other`'s if these have seen nothing yet."""
+        seen = next((moments.samples > 0 for moments in self.moments if moments), True)
+        return jax.tree.map(lambda ours, theirs: jnp.where(seen, ours, theirs), self, other)
+
+    def __call__(self, observation: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+        parts = zip(self.moments, self.entries, self.pictures, observation, strict=True)
+        return tuple(self._prepare(*part) for part in parts)
+
+    @staticmethod
+    def _prepare(
+        moments: Moments | None, entry: Entry, picture: Picture | None, x: jax.Array
+    ) -> jax.Array:
+        space = entry.space
+        flat_shape = (*x.shape[: x.ndim - len(space.shape)], -1)
+        if isinstance(space, Choice):
+            return one_hot(x.reshape(flat_shape), space.sizes).astype(jnp.float32)
+        x = _channels_last(entry, picture, x).astype(jnp.float32)
+        if moments:
+            x = jnp.where(moments.samples > 0, moments.normalize(x), 0.0)
+        elif isinstance(space, Box) and _is_pixels(entry, picture):
+            x *= 1 / max(*space.high, 1)
+        return x if picture else x.reshape(flat_shape)
+
+
+class PictureEncoder(eqx.Module):
+    """Convolutions and a dense layer: the Nature network for an image, a small one for a grid."""
+
+    convolutions: tuple[Convolution, ...]
+    dense: Dense
+
+    def __init__(self, picture: Picture, settings: NetworkSettings, key: jax.Array) -> None:
+        if picture.is_image:
+            widths, features = settings.image_channels, settings.image_features
+            kernels = list(NATURE_KERNELS)
+        else:
+            widths, features = settings.grid_channels, settings.grid_features
+            kernels = [(settings.grid_kernel, 1)] * len(widths)
+        height, width, channels = picture.height, picture.width, picture.channels
+        layers = []
+        for index, (outputs, (side, stride)) in enumerate(zip(widths, kernels, strict=True)):
+            side = min(side, height, width)
+            layer = Convolution(channels, outputs, side, stride, jax.random.fold_in(key, index))
+            height, width, channels = layer.output_side(height), layer.output_side(width), outputs
+            layers.append(layer)
+        self.convolutions = tuple(layers)
+        last_key = jax.random.fold_in(key, len(layers))
+        self.dense = Dense(height * width * channels, features, HIDDEN_GAIN, last_key)
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        y = x.reshape(-1, *x.shape[-3:])
+        for layer in self.convolutions:
+            y = jax.nn.relu(layer(y))
+        return jax.nn.relu(self.dense(y.reshape(*x.shape[:-3], -1)))
+
+    def __str__(self) -> str:
+        layers = [f"{len(c.dense.bias)}@{c.kernel}x{c.kernel}" for c in self.convolutions]
+        return " ".join([*layers, f"dense {len(self.dense.bias)}"])
+
+
+class Encoder(eqx.Module):
+    """One vector of features from all the preprocessed entries. Vectors pass unchanged."""
+
+    parts: tuple[PictureEncoder | None, ...]
+    size: int = eqx.field(static=True)
+
+    def __init__(self, spec: EnvSpec, settings: NetworkSettings, key: jax.Array) -> None:
+        parts, self.size = [], 0
+        for index, entry in enumerate(spec.observations):
+            picture, space = settings.picture(entry), entry.space
+            part = picture and PictureEncoder(picture, settings, jax.random.fold_in(key, index))
+            parts.append(part)
+            if part:
+                self.size += len(part.dense.bias)
+            else:
+                self.size += (
+                    sum(space.sizes) if isinstance(space, Choice) else math.prod(space.shape)
+                )
+        self.parts = tuple(parts)
+
+    def __call__(self, inputs: tuple[jax.Array, ...]) -> jax.Array:
+        features = [part(x) if part else x for part, x in zip(self.parts, inputs, strict=True)]
+        return jnp.concatenate(features, -1)

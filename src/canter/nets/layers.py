@@ -1,0 +1,130 @@
+"""Dense and convolutional layers. All take any number of leading batch axes."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from canter import devices
+
+HIDDEN_GAIN = math.sqrt(2)
+
+
+@jax.custom_jvp
+def _tanh(x: jax.Array) -> jax.Array:
+    return jnp.tanh(x)
+
+
+@_tanh.defjvp
+def _tanh_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array, ...]:
+    y = _tanh(*primals)
+    return y, tangents[0] * (1 - y * y)  # JAX's own rule keeps a second array for the way back.
+
+
+ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
+    "tanh": _tanh,
+    "relu": jax.nn.relu,
+    "elu": jax.nn.elu,
+    "silu": jax.nn.silu,
+}
+
+
+def orthogonal(key: jax.Array, rows: int, columns: int, gain: float) -> jax.Array:
+    """A random orthogonal matrix times `gain`.
+
+    It is made by NumPy when the program runs: compiling a random draw and a QR decomposition for
+    every layer would take longer than many runs do.
+    """
+
+    def make(seed: jax.Array) -> np.ndarray:
+        rng = np.random.default_rng(np.asarray(seed).tolist())
+        q, r = np.linalg.qr(rng.standard_normal((max(rows, columns), min(rows, columns))))
+        q *= gain * np.sign(np.diag(r))
+        return np.ascontiguousarray(q if rows >= columns else q.T, np.float32)
+
+    shape = jax.ShapeDtypeStruct((rows, columns), jnp.float32)
+    return jax.pure_callback(make, shape, jax.random.key_data(key), vmap_method="sequential")
+
+
+class Dense(eqx.Module):
+    weight: jax.Array  # [inputs, outputs]
+    bias: jax.Array
+
+    def __init__(self, inputs: int, outputs: int, gain: float, key: jax.Array) -> None:
+        self.weight = orthogonal(key, inputs, outputs, gain)
+        self.bias = jnp.zeros(outputs, jnp.float32)
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        y = x.reshape(-1, x.shape[-1]) @ self.weight + self.bias[None]
+        return y.reshape(*x.shape[:-1], -1)
+
+
+class Tower(eqx.Module):
+    """Hidden layers and a linear output."""
+
+    layers: tuple[Dense, ...]
+    activation: str = eqx.field(static=True)
+
+    def __init__(
+        self, sizes: Sequence[int], activation: str, output_gain: float, key: jax.Array
+    ) -> None:
+        gains = [HIDDEN_GAIN] * (len(sizes) - 2) + [output_gain]
+        self.layers = tuple(
+            Dense(inputs, outputs, gains[index], jax.random.fold_in(key, index))
+            for index, (inputs, outputs) in enumerate(itertools.pairwise(sizes))
+        )
+        self.activation = activation
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        # With the batch as the last axis, even the narrowest layer fills a CPU's vectors.
+        y = x.reshape(-1, x.shape[-1]).T
+        for index, layer in enumerate(self.layers):
+            y = ACTIVATIONS[self.activation](y) if index else y
+            y = layer.weight.T @ y + layer.bias[:, None]
+        return y.T.reshape(*x.shape[:-1], -1)
+
+
+class Convolution(eqx.Module):
+    """An unpadded convolution over [batch, height, width, channels].
+
+    The kernel's side is a multiple of the stride.
+    """
+
+    dense: Dense  # Its inputs are a patch, ordered by row, column and channel.
+    kernel: int = eqx.field(static=True)
+    stride: int = eqx.field(static=True)
+
+    def __init__(self, inputs: int, outputs: int, kernel: int, stride: int, key: jax.Array) -> None:
+        self.dense = Dense(kernel * kernel * inputs, outputs, HIDDEN_GAIN, key)
+        self.kernel, self.stride = kernel, stride
+
+    def output_side(self, side: int) -> int:
+        return (side - self.kernel) // self.stride + 1
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return self.by_patches(x) if devices.on_cpu() else self.by_primitive(x)
+
+    def by_primitive(self, x: jax.Array) -> jax.Array:
+        weight = self.dense.weight.reshape(self.kernel, self.kernel, x.shape[-1], -1)
+        layout = ("NHWC", "HWIO", "NHWC")
+        y = jax.lax.conv_general_dilated(x, weight, (self.stride,) * 2, "VALID", None, None, layout)
+        return y + self.dense.bias[None, None, None]
+
+    def by_patches(self, x: jax.Array) -> jax.Array:
+        """One matrix product. Inside a loop on a CPU it is many times faster than `lax.conv`."""
+        batch, stride, reach = len(x), self.stride, self.kernel // self.stride
+        height, width = map(self.output_side, x.shape[1:3])
+        # Fold each stride x stride block into the channels, so that every slice has stride 1.
+        rows, columns = height + reach - 1, width + reach - 1
+        x = x[:, : rows * stride, : columns * stride].reshape(batch, rows, stride, columns, -1)
+        x = x.swapaxes(2, 3).reshape(batch, rows, columns, -1)
+        corners = itertools.product(range(reach), repeat=2)
+        patches = jnp.concatenate([x[:, i : i + height, j : j + width] for i, j in corners], -1)
+        outputs = len(self.dense.bias)
+        weight = self.dense.weight.reshape(reach, stride, reach, -1, outputs).swapaxes(1, 2)
+        y = patches.reshape(-1, patches.shape[-1]) @ weight.reshape(-1, outputs)
+        return (y + self.dense.bias[None]).reshape(batch, height, width, outputs)

@@ -1,0 +1,1 @@
+"""The mathematics, as small stateless functions."""
