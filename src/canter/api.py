@@ -1,0 +1,133 @@
+"""The public functions. The command line is a thin layer over these."""
+
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from canter import devices
+from canter.agents.algorithm import Algorithm
+from canter.envs.check import Report, check_environment
+from canter.envs.source import EnvSource, Wrapper
+from canter.errors import UsageError
+from canter.policy.policy import Policy, read_policy
+from canter.run import Run
+from canter.settings import reject_unknown
+from canter.training import launch
+from canter.training.config import Config, read_toml
+from canter.training.evaluation import Evaluation, evaluate_policies
+from canter.training.progress import Progress
+from canter.training.seed import Callback
+from canter.training.settings import EvaluationSettings, RunSettings
+
+AnyPath: TypeAlias = str | PathLike[str]
+AgentName: TypeAlias = str | type[Algorithm] | None
+
+devices.start()  # Before a user's JAX environment can start JAX with a single CPU device.
+
+
+def _path(path: AnyPath | Run) -> Path:
+    return path.path if isinstance(path, Run) else Path(path).expanduser()
+
+
+def _finished(path: Path, config: Config) -> Run:
+    source = config.source
+    parts = {"env": source.env, "env_args": source.args, "wrappers": source.wrappers}
+    return Run(path, parts, type(config.algorithm))
+
+
+def train(
+    algorithm: str | Algorithm | type[Algorithm] | None = None,
+    env: Any = None,
+    *,
+    out: AnyPath | None = None,
+    config: AnyPath | None = None,
+    callback: Callback | None = None,
+    progress: bool = True,
+    **settings: Any,
+) -> Run:
+    """Trains an agent and returns its run.
+
+    Args:
+        algorithm: A name, `"my_module:MyAgent"`, or typed settings such as `canter.PPO()`.
+        env: An id, a function that returns a `gymnasium.Env`, a `VectorEnv` or a JAX environment.
+        out: The run's folder. By default, a new one under `runs/`.
+        config: A TOML file of settings, such as another run's `config.toml`.
+        callback: Called as `callback(seed, step, metrics, policy)` at each logging interval.
+            Returning True stops that seed.
+        progress: Whether to show progress on standard error.
+        **settings: `steps`, `seed`, `seeds`, `preset`, `env_args`, `wrappers`, and whatever else
+            `canter train ALGORITHM --help` lists. They beat `config`, which beats the preset.
+    """
+    stored = read_toml(_path(config)) if config else {}
+    merged = Config.merge(stored, {"algorithm": algorithm, "env": env, **settings})
+    folder = None if out is None else _path(out)
+    return _finished(*launch.start(merged, folder, Progress(progress), callback))
+
+
+def resume(
+    run: AnyPath | Run,
+    *,
+    env: Any = None,
+    agent: AgentName = None,
+    callback: Callback | None = None,
+    progress: bool = True,
+    **settings: Any,
+) -> Run:
+    """Continues a run from its checkpoints, to `steps` in total if that is given.
+
+    What was given as a Python object (`env`, `env_args`, `wrappers`) is passed again. Of the
+    other settings, numbers such as `learning_rate` may change; the network's shape may not.
+    """
+    changes = {"algorithm": agent, "env": env, **settings}
+    return _finished(*launch.carry_on(_path(run), changes, Progress(progress), callback))
+
+
+def load_run(
+    path: AnyPath,
+    *,
+    env: Any = None,
+    env_args: Mapping[str, Any] | None = None,
+    wrappers: Sequence[Wrapper] | None = None,
+    agent: AgentName = None,
+) -> Run:
+    """Opens a run. The keywords supply again what was given as a Python object."""
+    return Run(_path(path), {"env": env, "env_args": env_args, "wrappers": wrappers}, agent)
+
+
+def load_policy(path: AnyPath, *, agent: AgentName = None) -> Policy:
+    """Loads a policy file, or the first seed's policy of a run directory."""
+    place = _path(path)
+    return Run(place, agent=agent).policy() if place.is_dir() else read_policy(place, agent)
+
+
+def evaluate(
+    policy: Policy | Run | AnyPath,
+    env: Any,
+    *,
+    env_args: Mapping[str, Any] | None = None,
+    wrappers: Sequence[Wrapper] | None = None,
+    **settings: Any,
+) -> Evaluation:
+    """Plays a policy on `env`. The settings: `episodes`, `seed`, `deterministic`, `max_steps`."""
+    reject_unknown(settings, EvaluationSettings.fields(), "evaluate")
+    if isinstance(policy, str | PathLike):
+        policy = load_policy(policy)
+    elif isinstance(policy, Run):
+        policy = policy.policy()
+    elif not isinstance(policy, Policy):
+        raise UsageError(f"{policy!r} is not a policy. Pass run.policy() or a policy file's path.")
+    source = EnvSource.of(env, env_args, wrappers)
+    return evaluate_policies([policy], source, EvaluationSettings(**settings))[0]
+
+
+def check(
+    env: Any,
+    *,
+    env_args: Mapping[str, Any] | None = None,
+    wrappers: Sequence[Wrapper] | None = None,
+    observation_keys: Sequence[str] = (),
+) -> Report:
+    """Looks for the usual mistakes in an environment, and measures its speed. Print the result."""
+    keys = RunSettings.fields()["observation_keys"].convert(observation_keys)
+    return check_environment(EnvSource.of(env, env_args, wrappers), keys)

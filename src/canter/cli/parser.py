@@ -1,0 +1,161 @@
+"""The command line's grammar and help, made from the settings classes without importing JAX."""
+
+import argparse
+import re
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+from canter.agents.algorithm import Algorithm
+from canter.agents.registry import BUILT_IN, name_of
+from canter.errors import UsageError, suggest
+from canter.settings import Field, flag, show
+from canter.training.settings import EvaluationSettings, RunSettings
+
+COMMANDS = {
+    "train": "Train an agent on an environment.",
+    "resume": "Continue a run from its checkpoints.",
+    "eval": "Play a run's policies, or a policy file, and report their returns.",
+    "check": "Look for the usual mistakes in an environment, and measure its speed.",
+}
+_ENV_HELP = "A Gymnasium id such as CartPole-v1 or my_module:MyEnv-v0, or canter/CartPole-v1."
+
+
+class Parser(argparse.ArgumentParser):
+    """Leaves out what was not typed, so that it cannot hide a config file or a preset."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, argument_default=argparse.SUPPRESS, **options)
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # Also -1e-3.
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+    def read(self, words: list[str]) -> dict[str, Any]:
+        known = [option for action in self._actions for option in action.option_strings]
+        tidied = []
+        for word in words:
+            if word.startswith("--") and word != "--":
+                name, equals, value = word.partition("=")
+                if (name := name.replace("_", "-")) not in known:
+                    hint = suggest(name, known)
+                    hint = hint if hint.startswith("Did") else f"See `{self.prog} --help`."
+                    raise UsageError(f"{name} is not an option of `{self.prog}`. {hint}")
+                word = name + equals + value
+            tidied.append(word)
+        return vars(self.parse_intermixed_args(tidied))
+
+
+def top_parser() -> Parser:
+    commands = "\n".join(f"  {name:<8} {text}" for name, text in COMMANDS.items())
+    parser = Parser(
+        prog="canter",
+        usage="canter COMMAND ...",
+        description=f"Fast deep reinforcement learning.\n\ncommands:\n{commands}",
+        epilog="Try `canter train ppo CartPole-v1`. `canter COMMAND --help` explains a command.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="store_true", help="show Canter's version")
+    return parser
+
+
+def _add_settings(parser: Parser, title: str, fields: Mapping[str, Field], **group: Any) -> None:
+    section = parser.add_argument_group(title, **group)
+    for name, field in fields.items():
+        options: dict[str, Any] = {}
+        if field.kind is bool:
+            options["action"] = argparse.BooleanOptionalAction
+        else:
+            kind = {int: "N", float: "X", str: "NAME"}[field.kind]
+            options["metavar"] = "|".join(field.choices) or kind
+            options["nargs"] = "*" if field.many else None
+        text = f"{field.help} (default: {show(field.default)})".replace("%", "%%")
+        section.add_argument(flag(name), help=text, **options)
+
+
+def _command(name: str, usage: str, detail: str = "") -> Parser:
+    parser = Parser(
+        prog=f"canter {name}", usage=f"%(prog)s {usage}", description=f"{COMMANDS[name]} {detail}"
+    )
+    parser.add_argument(
+        "--json", action="store_true", help="Print the result to standard output, as one object."
+    )
+    parser.add_argument(
+        "--env-arg",
+        dest="env_args",
+        action="extend",
+        nargs=1,
+        metavar="NAME=VALUE",
+        help="A literal argument for the environment. Repeatable.",
+    )
+    parser.add_argument(
+        "--wrapper",
+        dest="wrappers",
+        action="append",
+        metavar="MODULE:CLASS",
+        help="A Gymnasium wrapper, such as 'my_module:Tax(rate=5)'. Repeatable, innermost first.",
+    )
+    return parser
+
+
+def _add_training(parser: Parser, algorithm: type[Algorithm] | None) -> None:
+    parser.add_argument(
+        "--quiet", dest="progress", action="store_false", help="Do not show progress."
+    )
+    _add_settings(parser, "the run", RunSettings.fields())
+    seen: dict[str, Field] = {}
+    for cls in [algorithm] if algorithm else BUILT_IN.values():
+        fields = {name: field for name, field in cls.fields().items() if name not in seen}
+        about = (
+            f"{(cls.__doc__ or '').splitlines()[0]} Presets: {', '.join(cls.presets) or 'none'}."
+        )
+        about += f" `canter train {name_of(cls)} --help` lists its settings." if seen else ""
+        _add_settings(parser, name_of(cls), fields, description=about.replace("%", "%%"))
+        seen |= fields
+
+
+def train_parser(algorithm: type[Algorithm] | None) -> Parser:
+    parser = _command(
+        "train",
+        "ALGORITHM ENV [--SETTING VALUE]...",
+        "Flags beat the config file, which beats the preset, which beats the defaults. "
+        "A default of auto follows from the spaces and the budget.",
+    )
+    names = f"{', '.join(BUILT_IN)}, or your own as my_module:MyAgent."
+    parser.add_argument("algorithm", nargs="?", metavar="ALGORITHM", help=names)
+    parser.add_argument("env", nargs="?", metavar="ENV", help=_ENV_HELP)
+    parser.add_argument("--out", metavar="RUN", help="The run's folder. (default: under runs/)")
+    parser.add_argument("--preset", metavar="NAME", help="A published set of settings.")
+    parser.add_argument(
+        "--config", metavar="FILE", help="A TOML file of settings, such as a run's config.toml."
+    )
+    _add_training(parser, algorithm)
+    return parser
+
+
+def resume_parser(algorithm: type[Algorithm] | None) -> Parser:
+    parser = _command(
+        "resume",
+        "RUN [--steps N] [--SETTING VALUE]...",
+        "--steps is the new total. Settings keep their values unless given. Numbers such as "
+        "--learning-rate may change; whatever shapes the network or the data may not.",
+    )
+    parser.add_argument("run", metavar="RUN", help="The run's folder.")
+    parser.add_argument("--env", help="The environment, if the run was given one in Python.")
+    _add_training(parser, algorithm)
+    return parser
+
+
+def eval_parser() -> Parser:
+    parser = _command("eval", "RUN_OR_POLICY [--episodes N] [--seed S] [--env ENV]")
+    parser.add_argument("target", metavar="RUN_OR_POLICY", help="A run's folder or a policy file.")
+    parser.add_argument("--env", help=f"{_ENV_HELP} (default: the one trained on)")
+    parser.add_argument("--agent", help="my_module:MyAgent, for a policy file of your own agent.")
+    _add_settings(parser, "episodes", EvaluationSettings.fields())
+    return parser
+
+
+def check_parser() -> Parser:
+    parser = _command("check", "ENV", "The status is 2 if it finds an error.")
+    parser.add_argument("env", metavar="ENV", help=_ENV_HELP)
+    _add_settings(parser, "spaces", {"observation_keys": RunSettings.fields()["observation_keys"]})
+    return parser

@@ -1,0 +1,1 @@
+"""The loop and everything around it. Nothing here names an algorithm."""

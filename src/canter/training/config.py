@@ -1,0 +1,134 @@
+"""All that defines a run, from its layers of settings, and as `config.toml`."""
+
+import dataclasses
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import tomli_w
+
+from canter import storage
+from canter.agents.algorithm import Algorithm
+from canter.agents.registry import BUILT_IN, find_algorithm, name_of
+from canter.envs.environment import Environment
+from canter.envs.source import EnvSource
+from canter.errors import UsageError, suggest
+from canter.settings import AUTO, flag, reject_unknown, show
+from canter.training.settings import RunSettings
+
+FORMAT_VERSION = 1
+MAX_FILE_BYTES = 2**20
+ENV_KEYS = ("env", "env_args", "wrappers")
+_OTHER_KEYS = ("algorithm", "preset", "from_python", *ENV_KEYS)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise UsageError(f"{path} is over 1 MB, too large for a config file. Check the path.")
+        values = tomllib.loads(path.read_text("utf-8-sig"))
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8 text. Save it with the UTF-8 encoding.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(
+            f"{path} is not valid TOML: {error}. Write a line such as learning_rate = 3e-4 "
+            'or steps = "200k" for each setting.'
+        ) from None
+    storage.check_version(path, values.pop("format_version", FORMAT_VERSION), FORMAT_VERSION)
+    result = {name.replace("-", "_"): value for name, value in values.items()}
+    if len(result) < len(values):
+        raise UsageError(f"{path} gives a setting twice, with hyphens and without. Remove one.")
+    return result
+
+
+@dataclass(frozen=True)
+class Config:
+    algorithm: Algorithm
+    source: EnvSource
+    run: RunSettings
+
+    @classmethod
+    def merge(cls, stored: Mapping[str, Any], given: Mapping[str, Any]) -> Self:
+        """What is `given` beats what a file has `stored`, then the preset, then the defaults."""
+        given = {key: value for key, value in given.items() if value is not None}
+        chosen = given.pop("algorithm", stored.get("algorithm"))
+        if isinstance(chosen, Algorithm):
+            fields = chosen.fields()
+            typed = {k: v for k, v in chosen.values().items() if v != fields[k].default}
+            chosen, given = type(chosen), typed | given
+        kind = find_algorithm(chosen) if isinstance(chosen, str) else chosen
+        if not (isinstance(kind, type) and issubclass(kind, Algorithm)):
+            what = "No algorithm is given" if kind is None else f"{kind!r} is not an algorithm"
+            raise UsageError(f"{what}. Choose from: {', '.join(BUILT_IN)}.")
+        values = {**stored, **given}
+        reject_unknown(values, [*kind.fields(), *RunSettings.fields(), *_OTHER_KEYS], name_of(kind))
+        if (preset := values.get("preset")) is not None:
+            if str(preset) not in kind.presets:
+                hint = suggest(str(preset), kind.presets) if kind.presets else "It has none."
+                raise UsageError(f"{name_of(kind)} has no preset {preset!r}. {hint}")
+            values = {**kind.presets[preset], **values}
+        return cls(
+            kind(**{name: values[name] for name in kind.fields() if name in values}),
+            EnvSource.from_text(stored, **{key: given.get(key) for key in ENV_KEYS}),
+            RunSettings(**{name: values[name] for name in RunSettings.fields() if name in values}),
+        )
+
+    def resolve(self, environment: Environment) -> Self:
+        """Fills in every setting that was left open and that results depend on."""
+        algorithm, steps = self.algorithm, self.run.steps
+        if count := environment.fixed_count:
+            if algorithm.num_envs not in (None, count):
+                raise UsageError(
+                    f"num_envs is {algorithm.num_envs}, but the VectorEnv holds {count}. "
+                    "Leave num_envs out."
+                )
+            algorithm = algorithm.replace(num_envs=count)
+        log_every = self.run.log_every or min(max(steps // 50, 1), 200_000)
+        return dataclasses.replace(
+            self,
+            algorithm=algorithm.resolve(environment.spec, steps),
+            run=self.run.replace(log_every=log_every),
+        )
+
+    def values(self) -> dict[str, Any]:
+        """Plain data, as in `config.toml`."""
+
+        def plain(value: Any) -> Any:
+            return AUTO if value is None else list(value) if isinstance(value, tuple) else value
+
+        settings = self.run.values() | self.algorithm.values()
+        return {
+            "algorithm": name_of(type(self.algorithm)),
+            **self.source.to_text(),
+            **{name: plain(value) for name, value in settings.items()},
+        }
+
+    def write(self, path: Path) -> None:
+        text = tomli_w.dumps({"format_version": FORMAT_VERSION, **self.values()})
+        storage.write_whole(path, text.encode())
+
+    def changes_since(self, earlier: Mapping[str, Any]) -> list[str]:
+        """A line on each setting that differs. Refuses those that a run cannot change."""
+        numbers = [name for name, field in self.algorithm.fields().items() if field.kind is float]
+        free = {*numbers, *RunSettings.fields()} - {"seed", "observation_keys", "initial_log_std"}
+        lines = []
+        for name, new in self.values().items():
+            old = earlier.get(name, new)
+            in_python = name in earlier.get("from_python", ()) or not isinstance(
+                self.source.env, str
+            )
+            if new == old or name == "from_python" or (name in ENV_KEYS and in_python):
+                continue
+            if name not in free or (name == "seeds" and new < old):
+                raise UsageError(
+                    f"{name} ({flag(name)}) was {show(old)} when this run began, and cannot "
+                    f"become {show(new)}. Keep it, or start a new run with `canter train`."
+                )
+            lines.append(f"{name}: {show(old)} becomes {show(new)}.")
+            if name == "steps":
+                lines.append("Schedules now span the new budget, so a fallen rate may rise again.")
+        return lines

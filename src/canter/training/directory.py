@@ -1,0 +1,68 @@
+"""The layout of a run directory, and its one writer."""
+
+import contextlib
+import itertools
+import re
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import filelock
+
+from canter.errors import UsageError
+from canter.storage import PARTIAL
+
+CONFIG = "config.toml"
+POLICY = "policy.safetensors"
+_LOCK = ".lock"
+
+
+def seed_folder(run: Path, seed: int) -> Path:
+    return run / f"seed-{seed}"
+
+
+def fresh_path(algorithm: str, env: str) -> Path:
+    """Makes a new folder under `runs/`."""
+    stem = re.sub(r"[^\w.-]+", "-", f"{algorithm}-{env}-{time.strftime('%Y%m%d-%H%M%S')}")
+    for number in itertools.count(1):
+        path = Path("runs", stem if number == 1 else f"{stem}-{number}")
+        path.parent.mkdir(exist_ok=True)
+        with contextlib.suppress(FileExistsError):
+            path.mkdir()
+            break
+    return path
+
+
+def check_unused(run: Path) -> None:
+    if (run / CONFIG).exists():
+        raise UsageError(
+            f"{run} already holds a run. Continue it with `canter resume {run}`, "
+            "or choose another --out."
+        )
+    leftovers = (_LOCK, CONFIG + PARTIAL)  # All that a run killed at its very start leaves.
+    if run.is_file() or (run.is_dir() and any(p.name not in leftovers for p in run.iterdir())):
+        raise UsageError(f"{run} already exists and is not an empty folder. Choose another --out.")
+
+
+def check_is_run(run: Path) -> None:
+    if not (run / CONFIG).is_file():
+        hint = run.parent if (run.parent / CONFIG).is_file() else "the folder that `train` showed"
+        raise UsageError(f"{run} is not a run: it has no {CONFIG}. Give {hint}.")
+
+
+@contextlib.contextmanager
+def exclusive(run: Path) -> Iterator[None]:
+    """The operating system frees the lock when its process ends, however that happens."""
+    lock = filelock.FileLock(run / _LOCK, blocking=False)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise UsageError(
+            f"Another process is training {run}. Wait for it to end, or stop it first."
+        ) from None
+    except OSError as error:
+        raise UsageError(f"Cannot write to {run}: {error.strerror}. Use another folder.") from None
+    try:
+        yield
+    finally:
+        lock.release()

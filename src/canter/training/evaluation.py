@@ -1,0 +1,124 @@
+"""Plays a fixed set of episodes, each to its end, apart from training."""
+
+import contextlib
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from canter import devices
+from canter.envs.environment import open_environment
+from canter.envs.protocol import UNREPORTED, Batch, EpisodeSeeds
+from canter.envs.records import EMPTY_MASK
+from canter.envs.source import EnvSource
+from canter.errors import UsageError
+from canter.policy.policy import Policy
+from canter.rows import TimeStep
+from canter.spaces import EnvSpec
+from canter.training.settings import EvaluationSettings
+
+DEFAULT_MAX_STEPS = 30_000
+HOST_WIDTH, JAX_WIDTH = 16, 256  # Episodes played at once.
+TYPICAL_LENGTH = 200
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """One entry per episode. Episode k starts alike for every policy, given the same seed."""
+
+    returns: np.ndarray
+    lengths: np.ndarray
+    successes: np.ndarray | None  # Where `info` has `success` or `is_success`.
+
+    @property
+    def mean_return(self) -> float:
+        return float(self.returns.mean())
+
+    def __str__(self) -> str:
+        text = f"return {self.mean_return:.5g} ± {self.returns.std():.3g}"
+        text += f", length {self.lengths.mean():.5g}"
+        text += "" if self.successes is None else f", success {self.successes.mean():.0%}"
+        return f"{text} over {len(self.returns)} episodes"
+
+
+def evaluate_policies(
+    policies: Sequence[Policy], source: EnvSource, settings: EvaluationSettings
+) -> list[Evaluation]:
+    environment = open_environment(source, policies[0].origin.get("observation_keys", ()))
+    for policy in policies:
+        if reason := policy.spec.difference(environment.spec):
+            raise UsageError(
+                f"The policy does not fit {source}: {reason}. It was trained on "
+                f"{policy.origin['env']}; use that, with the same arguments and wrappers."
+            )
+    widest = HOST_WIDTH if environment.stepper(1).on_host else JAX_WIDTH
+    waves = -(-settings.episodes // widest)
+    width = environment.fixed_count or -(-settings.episodes // waves)
+    limit = settings.max_steps or environment.episode_limit or DEFAULT_MAX_STEPS
+    steps = len(policies) * settings.episodes * min(limit, TYPICAL_LENGTH)
+    workers = environment.choose_workers(None, width, steps, devices.core_count())
+    batch = environment.batch(width, EpisodeSeeds(settings.seed, "evaluation"), workers)
+    with contextlib.closing(batch):
+        return [
+            _evaluate(policy, batch, environment.spec, width, limit, settings)
+            for policy in policies
+        ]
+
+
+def _evaluate(
+    policy: Policy,
+    batch: Batch,
+    spec: EnvSpec,
+    width: int,
+    limit: int,
+    settings: EvaluationSettings,
+) -> Evaluation:
+    total = settings.episodes
+    returns, lengths = np.zeros(total + width), np.zeros(total + width, int)
+    successes, cut = np.full(total + width, UNREPORTED), 0
+    rng = None if settings.deterministic else np.random.default_rng(settings.seed)
+    for start in range(0, total, width):
+        wave = slice(start, start + width)
+        rows, playing = batch.begin(start), np.arange(start, start + width) < total
+        memory = np.zeros((width, policy.memory_size), np.float32)
+        for _ in range(limit):
+            observation = _checked(spec, rows, playing)
+            action, memory = policy.act_on_rows(observation, rows.mask, memory, rng)
+            rows, success = batch.advance(action)
+            returns[wave] += np.where(playing, rows.reward, 0)
+            lengths[wave] += playing
+            successes[wave] = np.maximum(successes[wave], np.where(playing, success, UNREPORTED))
+            playing &= ~rows.last
+            if not playing.any():
+                break
+        cut += playing.sum()
+    if not np.isfinite(returns).all():
+        raise UsageError(
+            "In evaluation, the environment gave a NaN or infinite reward. Correct it."
+        )
+    if cut and not settings.max_steps:
+        warnings.warn(
+            f"{cut} of {total} evaluation episodes had not ended after {limit:,} steps, and were "
+            "cut there. Give the environment a time limit, or evaluate with --max-steps.",
+            stacklevel=4,
+        )
+    reported = (successes != UNREPORTED).any()
+    return Evaluation(returns[:total], lengths[:total], successes[:total] > 0 if reported else None)
+
+
+def _checked(spec: EnvSpec, rows: TimeStep, playing: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The observations, with zeros in place of whatever ended episodes have left."""
+    if rows.mask is not None and spec.lacks_action(rows.mask[playing]).any():
+        raise UsageError(f"In evaluation, the environment gave {EMPTY_MASK}")
+    result = []
+    for entry, value in zip(spec.observations, rows.observation, strict=True):
+        if (invalid := entry.space.invalid(value)).any():
+            if invalid[playing].any():
+                raise UsageError(
+                    f"In evaluation, {entry.name} was NaN, infinite or outside {entry.space}. "
+                    "Correct the environment."
+                )
+            value = np.where(invalid, 0, value)
+        result.append(value)
+    return tuple(result)

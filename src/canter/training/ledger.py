@@ -1,0 +1,102 @@
+"""Turns chunks' traces into episodes and rows of metrics.
+
+Sums run in float64 and strictly in order, so where chunks happen to end changes no digit.
+"""
+
+import dataclasses
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from canter.training.loop import FIRST, LAST, Trace
+
+
+class Episodes(NamedTuple):
+    steps: np.ndarray  # The run's real steps when each ended.
+    returns: np.ndarray
+    lengths: np.ndarray
+
+
+@dataclass
+class Ledger:
+    open_returns: list[float]
+    open_lengths: list[int]
+    step: int = 0
+    updates: int = 0
+    episodes: int = 0
+    seconds: float = 0.0
+    # The last row of metrics, and what has been added up since.
+    logged_step: int = 0
+    logged_updates: int = 0
+    logged_episodes: int = 0
+    episode_sums: list[float] = field(default_factory=lambda: [0.0, 0.0])
+    metric_sums: dict[str, float] = field(default_factory=dict)
+
+    @classmethod
+    def empty(cls, count: int) -> Self:
+        return cls([0.0] * count, [0] * count)
+
+    def to_json(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    def forget(self, environments: np.ndarray) -> None:
+        """Drops the open episodes of the marked environments."""
+        for index in np.flatnonzero(environments):
+            self.open_returns[index], self.open_lengths[index] = 0.0, 0
+
+    def add(self, trace: Trace) -> Episodes:
+        episodes = self._cut(*(x.reshape(-1, x.shape[-1]) for x in (trace.rewards, trace.flags)))
+        self.updates += len(trace.metrics)
+        self.episodes += len(episodes.steps)
+        self.episode_sums = _add_rows(self.episode_sums, np.stack(episodes[1:], axis=1))
+        sums = [self.metric_sums.get(name, 0.0) for name in trace.names]
+        sums = _add_rows(sums, trace.metrics[:, : len(sums)])
+        self.metric_sums = dict(zip(trace.names, sums, strict=True))
+        return episodes
+
+    def _cut(self, rewards: np.ndarray, flags: np.ndarray) -> Episodes:
+        ticks, count = rewards.shape
+        # A line per environment: its open total, its new rewards, and a mark that closes the line.
+        lines = np.zeros((count, ticks + 2))
+        lines[:, 0], lines[:, 1:-1] = self.open_returns, rewards.T
+        marks = np.ones(lines.shape, bool)
+        marks[:, 0], marks[:, 1:-1] = False, flags.T & LAST
+        ends = np.flatnonzero(marks)
+        spans = np.diff(ends, prepend=-1)
+        returns = np.bincount(np.repeat(np.arange(len(ends)), spans), lines.ravel())
+
+        environment, column = np.divmod(ends, ticks + 2)
+        ended = column <= ticks
+        # A span's steps are its entries less its reset, the line's mark and the open total.
+        opens_line = spans > column
+        resumed = np.array(self.open_lengths) - (flags[0] & FIRST)
+        lengths = np.maximum(spans - 1 - ~ended + opens_line * resumed[environment], 0)
+        self.open_returns, self.open_lengths = returns[~ended].tolist(), lengths[~ended].tolist()
+
+        rows = ((column - 1) * count + environment)[ended]
+        order = np.argsort(rows)
+        resets = np.flatnonzero(flags & FIRST)
+        steps = self.step + rows[order] + 1 - np.searchsorted(resets, rows[order])
+        self.step += flags.size - len(resets)
+        return Episodes(steps, returns[ended][order], lengths[ended][order])
+
+    def close_interval(self) -> dict[str, Any]:
+        """The means since the last row. Return and length are None if no episode ended."""
+        episodes, updates = self.episodes - self.logged_episodes, self.updates - self.logged_updates
+        mean_return, mean_length = (x / episodes if episodes else None for x in self.episode_sums)
+        row = {
+            "step": self.step,
+            "return": mean_return,
+            "length": mean_length,
+            "episodes": self.episodes,
+            "updates": self.updates,
+            **{name: total / updates for name, total in self.metric_sums.items()},
+        }
+        self.logged_step, self.logged_updates = self.step, self.updates
+        self.logged_episodes, self.episode_sums, self.metric_sums = self.episodes, [0.0, 0.0], {}
+        return row
+
+
+def _add_rows(sums: list[float], rows: np.ndarray) -> list[float]:
+    return list(np.cumsum(np.vstack([np.array(sums), rows]), axis=0)[-1].tolist())

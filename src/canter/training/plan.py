@@ -1,0 +1,95 @@
+"""How a run will use this machine. None of it changes results."""
+
+from dataclasses import dataclass
+
+import jax
+import psutil
+
+from canter import devices
+from canter.agents.protocol import Agent
+from canter.agents.registry import name_of
+from canter.devices import Lanes
+from canter.envs.environment import Environment
+from canter.errors import UsageError
+from canter.training.config import Config
+from canter.training.loop import Program, compile_program
+
+MAX_HOST_ENVS = 4096
+MAX_ROLLOUT_ROWS = 2**28
+
+
+def _size(count: float) -> str:
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.0f} MB"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith("s") else "s")
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: Config
+    environment: Environment
+    agent: Agent
+    program: Program
+    threads: int  # Seeds that train at once.
+    lanes: Lanes
+    workers: int  # For each of those seeds.
+
+    @property
+    def bytes(self) -> int:
+        return self.program.bytes * self.threads * self.lanes.count
+
+    def describe(self) -> list[str]:
+        spec, count = self.environment.spec, self.agent.settings.num_envs
+        place = f", with {_count(self.workers, 'worker process')}" if self.workers else ""
+        device = jax.local_devices()[0]
+        cores = f"CPU, {_count(devices.core_count(), 'core')}"
+        sharing = f"{_count(self.threads, 'seed')} at a time"
+        sharing += f" on {self.lanes.count} of them" if self.lanes.count > 1 else ""
+        process = psutil.Process().memory_info().rss
+        lines = {
+            "environment": f"{self.environment.kind}, {count} side by side{place}",
+            "observation": spec.describe_observations(),
+            "action": f"{spec.action}{', masked' if spec.masked else ''}",
+            "network": self.agent.describe(self.program.like.agent),
+            "devices": f"{cores if devices.on_cpu() else device.device_kind}; {sharing}",
+            "memory": f"{_size(self.bytes)} for training, beside {_size(process)} for the program",
+        }
+        return [f"  {name:<12} {text}" for name, text in lines.items()]
+
+
+def headline(config: Config) -> str:
+    seeds = config.run.seed_range
+    which = f"seed {seeds[0]}" if len(seeds) == 1 else f"each of seeds {seeds[0]} to {seeds[-1]}"
+    algorithm = name_of(type(config.algorithm))
+    return f"{algorithm} on {config.source}: {config.run.steps:,} steps for {which}"
+
+
+def make_plan(config: Config, environment: Environment) -> Plan:
+    """Compiles the loop, and refuses a run that cannot fit in memory."""
+    agent, run = config.algorithm.build(environment.spec), config.run
+    count, cores = agent.settings.num_envs, devices.core_count()
+    stepper = environment.stepper(count)
+    if stepper.on_host and count > MAX_HOST_ENVS:
+        raise UsageError(f"num_envs is {count:,}. For Gymnasium, use at most {MAX_HOST_ENVS:,}.")
+    if count * agent.rollout_length > MAX_ROLLOUT_ROWS:
+        raise UsageError(f"num_envs x rollout_length is over {MAX_ROLLOUT_ROWS:,}. Lower either.")
+
+    threads = min(run.seeds, cores)
+    total = run.steps * run.seeds
+    workers = environment.choose_workers(run.env_workers, count, total, cores // threads)
+    if stepper.on_host and not workers:
+        threads = 1  # Python environments in one process would only take turns.
+    lanes = Lanes(min(agent.lanes, devices.available_lanes()) if threads == 1 else 1)
+    program = compile_program(stepper, agent, lanes)
+
+    stats = jax.local_devices()[0].memory_stats() or {}
+    room = stats.get("bytes_limit") or psutil.virtual_memory().available
+    if program.bytes * lanes.count > room:
+        raise UsageError(
+            f"One seed needs {_size(program.bytes * lanes.count)} of memory, and {_size(room)} is "
+            "free. Lower num_envs, rollout_length, minibatch_size or hidden_sizes."
+        )
+    threads = max(1, min(threads, room // (2 * program.bytes)))
+    return Plan(config, environment, agent, program, threads, lanes, workers)

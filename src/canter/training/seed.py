@@ -1,0 +1,160 @@
+"""Trains one seed: compiled chunks, and between them logs, checkpoints and stops."""
+
+import contextlib
+import json
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import jax
+import numpy as np
+
+from canter import storage
+from canter.envs.protocol import Batch, EpisodeSeeds
+from canter.errors import UsageError
+from canter.policy.policy import Policy
+from canter.spaces import EnvSpec
+from canter.training import directory, faults
+from canter.training.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+from canter.training.ledger import Ledger
+from canter.training.logs import Logs
+from canter.training.loop import Orders, RunState, Trace, trace_capacity
+from canter.training.plan import Plan
+from canter.training.progress import Progress
+
+Callback: TypeAlias = Callable[[int, int, dict[str, Any], Policy], object]
+
+CHUNK_SECONDS = 0.25  # Also about how long Ctrl-C waits.
+
+
+def train_seed(
+    plan: Plan,
+    run: Path,
+    seed: int,
+    progress: Progress,
+    stop: threading.Event,
+    callback: Callback | None,
+) -> None:
+    """Continues from the seed's checkpoint, if it has one, until the budget or a stop."""
+    count, seeds = plan.agent.settings.num_envs, EpisodeSeeds(seed, "training")
+    batch = plan.environment.batch(count, seeds, plan.workers, alone=plan.threads == 1)
+    with contextlib.closing(batch):
+        _Trainer(plan, directory.seed_folder(run, seed), seed, batch, progress).run(stop, callback)
+
+
+class _Trainer:
+    def __init__(
+        self, plan: Plan, folder: Path, seed: int, batch: Batch, progress: Progress
+    ) -> None:
+        self.plan, self.folder, self.seed = plan, folder, seed
+        self.batch, self.progress = batch, progress
+        agent = jax.tree.map(np.float32, plan.agent)
+        saved = read_checkpoint(folder, progress.say)
+        folder.mkdir(exist_ok=True)
+        if saved:
+            self.ledger = Ledger(**saved.ledger)
+            state = self._restore(saved)
+        else:
+            self.ledger = Ledger.empty(agent.settings.num_envs)
+            state = plan.program.init(agent, np.int32(seed))
+        # Chunks overwrite the state in place, so every array needs memory of its own.
+        self.state, self.agent = jax.device_put(
+            (state, agent), plan.lanes.sharding, may_alias=False
+        )
+        self.logs = Logs(folder, saved.log_sizes if saved else {})
+        for path in self.logs.shortened:
+            progress.say(
+                f"{path} has lost rows since the checkpoint. New ones will follow the rest."
+            )
+        if not saved:
+            self._save()
+
+    def _restore(self, saved: Checkpoint) -> RunState:
+        spec = self.plan.environment.spec
+        if json.dumps(saved.spec) != json.dumps(spec.to_json()):
+            reason = EnvSpec.from_json(saved.spec).difference(spec) or "its spaces or masks differ"
+            raise UsageError(f"This run does not fit the environment: {reason}. Use the original.")
+        state = storage.from_arrays(self.plan.program.like, saved.state, self.folder)
+        if self.ledger.step >= self.plan.config.run.steps:
+            return state
+        lost = self.batch.restore(saved.envs, state.rows)
+        if lost.any():
+            self.ledger.forget(lost)
+            self.progress.say(
+                f"Seed {self.seed}: {lost.sum()} of {len(lost)} open episodes could not be "
+                "replayed from their seeds and actions, so new episodes start there. Learning "
+                "continues, but not exactly as an unbroken run would. `canter check` shows why."
+            )
+        return state._replace(rows=state.rows._replace(last=state.rows.last | lost))
+
+    def run(self, stop: threading.Event, callback: Callback | None) -> None:
+        settings, ledger = self.plan.config.run, self.ledger
+        assert settings.log_every
+        self.progress.begin(self.seed, ledger.step)
+        updates, saved_updates, halted = 1, ledger.updates, False
+        saved_at = clock = time.perf_counter()
+        while ledger.step < settings.steps and not (halted or stop.is_set()):
+            next_row = (ledger.logged_step // settings.log_every + 1) * settings.log_every
+            next_row = min(next_row, settings.steps)
+            trace = self._chunk(next_row - ledger.step, updates)
+            episodes = ledger.add(trace)
+            self.logs.add_episodes(episodes)
+            self.progress.advance(self.seed, ledger.step, episodes.returns)
+            elapsed = time.perf_counter() - clock
+            clock, ledger.seconds = clock + elapsed, ledger.seconds + elapsed
+            fitting = int(trace.updates * CHUNK_SECONDS / elapsed)
+            updates = min(max(fitting, 1), trace_capacity(self.plan.agent))
+            if ledger.step >= next_row:
+                row = ledger.close_interval()
+                self.logs.add_metrics(row, ledger.seconds)
+                if callback:
+                    halted = callback(self.seed, ledger.step, row, self._policy()) in (True,)
+            if clock - saved_at >= settings.checkpoint_every:
+                self._save()
+                saved_at, saved_updates = time.perf_counter(), ledger.updates
+        if ledger.updates > saved_updates:
+            self._save()
+        else:  # A kill may have come between the checkpoint and its policy.
+            self._policy().save(self.folder / directory.POLICY)
+        self.progress.end(self.seed)
+
+    def _chunk(self, steps: int, updates: int) -> Trace:
+        orders = Orders(
+            seed=np.int32(self.seed),
+            handle=np.int32(self.batch.handle),
+            budget=np.float32(self.plan.config.run.steps),
+            steps=np.int32(min(max(steps, 1), 2**30)),
+            updates=np.int32(updates),
+        )
+
+        def program() -> Trace:
+            self.state, trace = self.plan.program.chunk(self.state, self.agent, orders)
+            done = int(np.asarray(trace.updates))
+            return Trace(done, *(np.asarray(table)[:done] for table in trace[1:4]), trace.names)
+
+        trace, raised = self.batch.serve(program)
+        faults.raise_first(trace, raised, self.seed, self.ledger.step)
+        return trace
+
+    def _policy(self) -> Policy:
+        config, agent = self.plan.config, self.plan.agent
+        actor = agent.actor(self.state.agent)
+        if not all(np.isfinite(np.asarray(leaf)).all() for leaf in jax.tree.leaves(actor)):
+            raise faults.diverged("the policy's weights", self.seed, self.ledger.step)
+        origin = {"step": self.ledger.step, "observation_keys": config.run.observation_keys}
+        return Policy(agent, actor, config.source.to_text() | origin)
+
+    def _save(self) -> None:
+        policy = self._policy()
+        checkpoint = Checkpoint(
+            config=self.plan.config.values(),
+            spec=self.plan.environment.spec.to_json(),
+            ledger=self.ledger.to_json(),
+            log_sizes=self.logs.sync(),
+            state=storage.to_arrays(self.state),
+            envs=self.batch.snapshot(),
+        )
+        write_checkpoint(self.folder, checkpoint)
+        policy.save(self.folder / directory.POLICY)

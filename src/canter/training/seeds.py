@@ -1,0 +1,70 @@
+"""Spreads a run's seeds over threads, and turns signals into an orderly stop."""
+
+import contextlib
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
+from typing import Any
+
+from canter.training.plan import Plan
+from canter.training.progress import Progress
+from canter.training.seed import Callback, train_seed
+
+# Shells and wrappers often deliver one key press twice.
+IMPATIENT_AFTER_SECONDS = 1.0
+
+
+@contextlib.contextmanager
+def stop_on_signals() -> Iterator[threading.Event]:
+    """An event that Ctrl-C or SIGTERM sets. A later Ctrl-C interrupts as usual."""
+    stop, times = threading.Event(), []
+
+    def handle(number: int, frame: Any) -> None:
+        times.append(time.monotonic())
+        if len(times) == 1:
+            stop.set()
+        elif number == signal.SIGINT and times[-1] - times[0] > IMPATIENT_AFTER_SECONDS:
+            raise KeyboardInterrupt
+
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
+    before = {number: signal.signal(number, handle) for number in numbers}
+    try:
+        yield stop
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+
+def train_seeds(
+    plan: Plan, run: Path, progress: Progress, stop: threading.Event, callback: Callback | None
+) -> None:
+    """If one seed fails, the others save and stop, and its exception is raised."""
+    turn = threading.Lock()
+
+    def in_turn(*args: Any) -> object:
+        with turn:
+            return callback and callback(*args)
+
+    def train(seed: int) -> None:
+        try:
+            if not stop.is_set():
+                train_seed(plan, run, seed, progress, stop, callback and in_turn)
+        except BaseException:
+            stop.set()
+            raise
+
+    if plan.threads == 1:  # On the caller's thread, where a user's environment expects to be.
+        for seed in plan.config.run.seed_range:
+            train(seed)
+        return
+    with ThreadPoolExecutor(plan.threads) as pool:
+        futures = [pool.submit(train, seed) for seed in plan.config.run.seed_range]
+        # Python runs signal handlers on this thread, and only when it wakes.
+        while wait(futures, timeout=0.2).not_done:
+            pass
+    for future in futures:
+        future.result()

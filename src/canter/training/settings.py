@@ -1,0 +1,52 @@
+"""The settings of a run that do not belong to its algorithm."""
+
+from dataclasses import dataclass
+
+from canter.settings import Settings, setting
+
+MAX_SEED = 2**31 - 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluationSettings(Settings):
+    episodes: int = setting(10, "Episodes for each policy.", at_least=1, at_most=10**7)
+    seed: int = setting(0, "Picks the episodes.", at_least=0, at_most=MAX_SEED)
+    deterministic: bool = setting(True, "Take the likeliest action instead of sampling one.")
+    max_steps: int | None = setting(
+        None,
+        "Cut episodes at this length. Auto: the environment's time limit, or else 30,000.",
+        at_least=1,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSettings(Settings):
+    steps: int = setting(
+        200_000,
+        "Each seed's budget of environment steps, such as 200k, 2e5 or 1.5M.",
+        at_least=1,
+        at_most=10**14,
+    )
+    seed: int = setting(0, "The first seed.", at_least=0, at_most=MAX_SEED)
+    seeds: int = setting(1, "How many consecutive seeds to train.", at_least=1, at_most=10_000)
+    observation_keys: tuple[str, ...] = setting(
+        (), "The entries of a Dict observation to learn from, if not all."
+    )
+    env_workers: int | None = setting(
+        None,
+        "Worker processes per seed for Gymnasium environments; 0 keeps them in this process. "
+        "Auto decides from the environment's speed. Results do not depend on it.",
+        at_least=0,
+        at_most=1024,
+    )
+    log_every: int | None = setting(
+        None, "Steps between rows of metrics.csv. Auto: a fiftieth of the budget.", at_least=1
+    )
+    checkpoint_every: float = setting(60.0, "Seconds between checkpoints.", at_least=0)
+    eval_episodes: int = setting(
+        10, "Episodes in the evaluation of the final policy.", at_least=1, at_most=10**7
+    )
+
+    @property
+    def seed_range(self) -> range:
+        return range(self.seed, self.seed + self.seeds)
