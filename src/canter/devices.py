@@ -127,4 +127,4 @@ def _unpack(packed: jax.Array, like: Any) -> Any:
         (part.astype if shape.dtype.itemsize < 4 else part.view)(shape.dtype).reshape(shape.shape)
         for part, shape in zip(jnp.split(packed, ends[:-1]), shapes, strict=True)
     ]
-    return structure.unflatten(leaves)
+    return jax.tree.unflatten(structure, leaves)

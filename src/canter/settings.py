@@ -152,7 +152,7 @@ class Settings:
 
     @classmethod
     def fields(cls) -> dict[str, Field]:
-        return fields_of(cls)
+        return fields_of(cls)  # type: ignore[arg-type]
 
     def values(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.fields()}

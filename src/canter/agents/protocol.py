@@ -48,7 +48,7 @@ class Agent(eqx.Module):
     spec: EnvSpec = eqx.field(static=True)
 
     def __check_init__(self) -> None:
-        _trace_floats(type(self.settings))
+        _trace_floats(self.settings.__class__)
 
     @property
     def rollout_length(self) -> int:

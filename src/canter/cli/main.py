@@ -69,7 +69,7 @@ def _run(words: list[str]) -> int:
 
     as_json = options.pop("json", False)
     with _stdout_to_stderr(), warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_: print(f"Warning: {message}", file=sys.stderr)  # type: ignore[assignment]
+        warnings.showwarning = lambda message, *_: print(f"Warning: {message}", file=sys.stderr)
         result, text = commands.BY_NAME[command](**options)
     print(text, file=sys.stderr if as_json else sys.stdout)
     if as_json:

@@ -70,7 +70,8 @@ class HostStepper:
             state, data = io_callback(_tick_by_copy, shapes, state, action)
 
         def field(name: str) -> Array:
-            kind, offset = dtype[name], (dtype.fields or {})[name][1]
+            assert dtype.fields
+            kind, offset = dtype[name], dtype.fields[name][1]
             part = data[:, offset : offset + kind.itemsize]
             part = part != 0 if kind.base == np.bool_ else part.view(kind.base)
             return part.reshape(self.count, *kind.shape)

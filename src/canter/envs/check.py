@@ -204,9 +204,8 @@ def _compiled_speed(environment: Environment, count: int = 16, ticks: int = 500)
     @jax.jit
     def roll(key: jax.Array) -> Any:
         def tick(carry: Any, inputs: Any) -> Any:
-            state, rows = stepper.step(
-                *carry, np.zeros((count, spec.action_size), spec.action_dtype), inputs
-            )
+            action = np.zeros((count, spec.action_size), spec.action_dtype)
+            state, rows = stepper.step(carry[0], carry[1], action, inputs)
             return (state, rows.last), rows.reward
 
         state, inputs = stepper.prepare(stepper.init(key), 0, key, ticks)

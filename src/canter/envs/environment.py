@@ -156,7 +156,8 @@ class VectorEnvironment(Environment):
         try:
             if self._members(envs) is None:
                 check_autoreset(envs)
-            mask = find_mask(*envs.reset(seed=0), vector_mask_method(envs))
+            observation, info = envs.reset(seed=0)
+            mask = find_mask(observation, info, vector_mask_method(envs))
             self.spec = replace(spec, masked=bool(spec.mask_parts) and mask is not None)
         finally:
             if self._owned:

@@ -90,7 +90,7 @@ class JaxStepper:
             parts = [jnp.ravel(part) for part in jax.tree.leaves(find_mask(observation, info))]
             self.spec.flat_mask(np.zeros(sum(part.size for part in parts)))  # Checks the size.
             mask = jnp.concatenate(parts).astype(bool)
-        dtypes = (jnp.float32, bool, bool, bool)
+        dtypes = ("float32", "bool", "bool", "bool")
         scalars = (jnp.reshape(x, ()).astype(d) for x, d in zip(rest, dtypes, strict=True))
         return TimeStep(tuple(entries), mask, *scalars)
 

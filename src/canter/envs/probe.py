@@ -95,7 +95,8 @@ def digest(spec: EnvSpec, moment: Moment) -> int:
 
 def try_out(env: Any, spec: EnvSpec, steps: int | None = None) -> Trial:
     """Plays for a moment, or for exactly `steps`."""
-    durations, digests = [], []
+    durations: list[float] = []
+    digests: list[int] = []
     start, processor_start = time.perf_counter(), time.thread_time()
     for moment in play(env, spec, seed=0):
         if not digests:

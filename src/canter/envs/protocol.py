@@ -40,6 +40,8 @@ class Stepper(Protocol):
     def on_host(self) -> bool:
         """Whether steps have effects outside the program, and so must happen only once."""
 
+    def __hash__(self) -> int: ...
+
     def init(self, key: Array) -> Any:
         """The state before the first tick."""
 

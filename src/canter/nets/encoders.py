@@ -58,7 +58,7 @@ class Preprocessor(eqx.Module):
             old and old.update(_channels_last(entry, picture, x), weights)
             for old, entry, picture, x in parts
         )
-        return jax.tree.structure(self).unflatten(jax.tree.leaves(moments))
+        return jax.tree.unflatten(jax.tree.structure(self), jax.tree.leaves(moments))
 
     def or_if_empty(self, other: Self) -> Self:
         """These statistics, or `other`'s if these have seen nothing yet."""
@@ -130,7 +130,8 @@ class Encoder(eqx.Module):
         parts, self.size = [], 0
         for index, entry in enumerate(spec.observations):
             picture, space = settings.picture(entry), entry.space
-            part = picture and PictureEncoder(picture, settings, jax.random.fold_in(key, index))
+            part_key = jax.random.fold_in(key, index)
+            part = PictureEncoder(picture, settings, part_key) if picture else None
             parts.append(part)
             if part:
                 self.size += len(part.dense.bias)

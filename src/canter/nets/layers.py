@@ -20,7 +20,7 @@ def _tanh(x: jax.Array) -> jax.Array:
 
 
 @_tanh.defjvp
-def _tanh_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array, ...]:
+def _tanh_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array, jax.Array]:
     y = _tanh(*primals)
     return y, tangents[0] * (1 - y * y)  # JAX's own rule keeps a second array for the way back.
 

@@ -47,7 +47,9 @@ class RewardScaler(NamedTuple):
     def update(self, rewards: jax.Array, first: jax.Array, discount: jax.Array | float) -> Self:
         """Adds new rows [T, N]."""
 
-        def forward(sums: jax.Array, row: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, ...]:
+        def forward(
+            sums: jax.Array, row: tuple[jax.Array, jax.Array]
+        ) -> tuple[jax.Array, jax.Array]:
             sums = jnp.where(row[1], 0.0, discount * sums + row[0])
             return sums, sums
 

@@ -92,7 +92,7 @@ def _evaluate(
             playing &= ~rows.last
             if not playing.any():
                 break
-        cut += playing.sum()
+        cut += int(playing.sum())
     if not np.isfinite(returns).all():
         raise UsageError(
             "In evaluation, the environment gave a NaN or infinite reward. Correct it."

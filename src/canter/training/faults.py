@@ -16,6 +16,10 @@ def diverged(what: str, seed: int, step: int) -> TrainingError:
     )
 
 
+def _real_steps(flags: np.ndarray) -> int:
+    return int(np.count_nonzero(~flags & FIRST))
+
+
 def raise_first(trace: Trace, raised: BaseException | None, seed: int, step: int) -> None:
     """`trace` starts at `step`, and `raised` is what stalled the environments, if anything."""
     if not trace.updates:
@@ -26,7 +30,7 @@ def raise_first(trace: Trace, raised: BaseException | None, seed: int, step: int
     bad = (flags >= BAD_OBSERVATION) | (~np.isfinite(rewards) & (raised is None))
     if not (bad.any() or raised or not np.isfinite(metrics).all()):
         return
-    step += np.count_nonzero(~trace.flags[:-1] & FIRST)
+    step += _real_steps(trace.flags[:-1])
     if bad.any():
         row = int(bad.argmax())
         if flags[row] & BAD_OBSERVATION:
@@ -36,7 +40,7 @@ def raise_first(trace: Trace, raised: BaseException | None, seed: int, step: int
         else:
             value = "NaN" if np.isnan(rewards[row]) else "infinite in float32"
             what = f"a reward that is {value}. Correct how it computes rewards."
-        step += np.count_nonzero(~flags[: row + 1] & FIRST)
+        step += _real_steps(flags[: row + 1])
         raise TrainingError(
             f"At step {step:,} of seed {seed}, environment {row % trace.flags.shape[-1]} gave "
             f"{what} {KEPT}"
@@ -48,4 +52,4 @@ def raise_first(trace: Trace, raised: BaseException | None, seed: int, step: int
     names = [
         name for name, value in zip(trace.names, metrics, strict=False) if not np.isfinite(value)
     ]
-    raise diverged(", ".join(names), seed, step + np.count_nonzero(~flags & FIRST))
+    raise diverged(", ".join(names), seed, step + _real_steps(flags))

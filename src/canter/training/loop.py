@@ -144,7 +144,7 @@ def run_chunk(
         steps = jnp.stack([state.steps[0] + carried, low])
         latest = jax.tree.map(lambda x: x[-1], rollout.rows)
         state = RunState(learned, env, latest, memory, state.updates + 1, steps)
-        trace = Trace(trace.updates + 1, *filled, {})
+        trace = Trace._make((trace.updates + 1, *filled, {}))
         return state, trace, taken + real, sound & jnp.isfinite(values).all()
 
     def goes_on(carry: Any) -> Array:

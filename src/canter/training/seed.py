@@ -132,7 +132,8 @@ class _Trainer:
         def program() -> Trace:
             self.state, trace = self.plan.program.chunk(self.state, self.agent, orders)
             done = int(np.asarray(trace.updates))
-            return Trace(done, *(np.asarray(table)[:done] for table in trace[1:4]), trace.names)
+            rewards, flags, metrics = (np.asarray(table)[:done] for table in trace[1:4])
+            return Trace(done, rewards, flags, metrics, trace.names)
 
         trace, raised = self.batch.serve(program)
         faults.raise_first(trace, raised, self.seed, self.ledger.step)

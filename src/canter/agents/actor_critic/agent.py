@@ -167,7 +167,11 @@ class ActorCriticAgent(Agent):
         if settings.normalize_advantages:
             advantage = standardize(advantage, weight)
         seen = jax.tree.map(lambda x: x[:-1], (rows.observation, rows.mask, rows.first))
-        return state, Batch(*seen, rollout.action, weight, advantage, target, value), metrics
+        return (
+            state,
+            Batch._make((*seen, rollout.action, weight, advantage, target, value, None)),
+            metrics,
+        )
 
     def _improve(
         self, state: State, batch: Batch, features: jax.Array, memory: jax.Array, context: Context

@@ -48,7 +48,7 @@ class Acrobot(ControlTask):
             return slope, slope
 
         # Fourth-order Runge-Kutta, as a loop: unrolled, XLA recomputes each stage many times.
-        reaches = TIME_STEP * np.array([0, 0.5, 0.5, 1], np.float32)
+        reaches = TIME_STEP * jnp.array([0, 0.5, 0.5, 1], jnp.float32)
         _, (k1, k2, k3, k4) = jax.lax.scan(stage, jnp.zeros_like(state), reaches)
         moved = state + TIME_STEP / 6 * (k1 + 2 * k2 + 2 * k3 + k4)
         limits = np.array(MAX_SPINS, np.float32)
