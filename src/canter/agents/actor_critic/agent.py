@@ -259,7 +259,12 @@ def _unit(returns: Moments) -> jax.Array:
 
 
 def _rescale(critic: Tower, old: Moments, new: Moments) -> Tower:
-    """Changes the critic's unit without changing its estimates (van Hasselt et al., 2016)."""
-    layer, ratio = critic.layers[-1], _unit(old) / _unit(new)
-    weight, bias = layer.weight * ratio, layer.bias * ratio + (old.mean - new.mean) / _unit(new)
+    """Changes the critic's unit without changing its estimates (van Hasselt et al., 2016).
+
+    The first unit is adopted as it is, so the critic starts out around the first mean return.
+    """
+    had_one = old.samples > 0
+    ratio = jnp.where(had_one, _unit(old) / _unit(new), 1.0)
+    shift = jnp.where(had_one, (old.mean - new.mean) / _unit(new), 0.0)
+    weight, bias = critic.layers[-1].weight * ratio, critic.layers[-1].bias * ratio + shift
     return eqx.tree_at(lambda c: (c.layers[-1].weight, c.layers[-1].bias), critic, (weight, bias))

@@ -50,8 +50,7 @@ def make_network(spec: EnvSpec, settings: ActorCritic, key: jax.Array) -> Networ
     tower = Tower([*sizes, outputs], settings.activation, 0.01, keys[2])
     log_std = jnp.full(outputs, settings.initial_log_std, jnp.float32)
     policy = PolicyHead(tower, log_std if isinstance(spec.action, Box) else None, spec)
-    # In a unit that is not known yet, the only sensible first estimate is zero.
-    critic = Tower([*sizes, 1], settings.activation, 0 if settings.normalize_values else 1, keys[3])
+    critic = Tower([*sizes, 1], settings.activation, 1.0, keys[3])
     return Network(Trunk(encoder, gru), policy, critic)
 
 
