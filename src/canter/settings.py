@@ -1,6 +1,7 @@
 """Typed, documented settings. One declaration serves Python, the command line and TOML."""
 
 import dataclasses
+import difflib
 import functools
 import math
 import numbers
@@ -19,6 +20,16 @@ AUTO = "auto"  # How a setting whose value is None is spelt outside Python.
 _LIMITS = {"at least": operator.ge, "above": operator.gt, "at most": operator.le}
 _COUNT = re.compile(r"([+-]?\d[\d_]*\.?\d*(?:e\+?\d{1,2})?)([kmb]?)")
 _MULTIPLIERS = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
+_OTHER_NAMES = {  # What other libraries call our settings. Only for messages.
+    "gamma": "discount",
+    "lr": "learning_rate",
+    "n_steps": "rollout_length",
+    "num_steps": "rollout_length",
+    "net_arch": "hidden_sizes",
+    "timesteps": "steps",
+    "total_timesteps": "steps",
+    "vf_coef": "value_coef",
+}
 _KIND_NAMES = {
     bool: "true or false",
     int: "a whole number",
@@ -135,11 +146,20 @@ def fields_of(cls: type) -> dict[str, Field]:
     return result
 
 
+def suggest_setting(name: str, known: Iterable[str]) -> str | None:
+    """The setting that a wrong name probably means."""
+    options = list(known)
+    if (ours := _OTHER_NAMES.get(name)) in options:
+        return ours
+    return next(iter(difflib.get_close_matches(name, options, n=1)), None)
+
+
 def reject_unknown(names: Iterable[str], known: Iterable[str], where: str) -> None:
     options = list(known)
     for name in names:
         if name not in options:
-            raise UsageError(f"{name} is not a setting of {where}. {suggest(name, options)}")
+            hint = suggest(suggest_setting(name, options) or name, options)
+            raise UsageError(f"{name} is not a setting of {where}. {hint}")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -7,8 +7,8 @@ from typing import Any, NoReturn
 
 from canter.agents.algorithm import Algorithm
 from canter.agents.registry import BUILT_IN, name_of
-from canter.errors import UsageError, suggest
-from canter.settings import Field, flag, show
+from canter.errors import UsageError
+from canter.settings import Field, flag, show, suggest_setting
 from canter.training.settings import EvaluationSettings, RunSettings
 
 COMMANDS = {
@@ -18,6 +18,10 @@ COMMANDS = {
     "check": "Look for the usual mistakes in an environment, and measure its speed.",
 }
 _ENV_HELP = "A Gymnasium id such as CartPole-v1 or my_module:MyEnv-v0, or canter/CartPole-v1."
+
+
+def _setting_name(option: str) -> str:
+    return option.lstrip("-").replace("-", "_")
 
 
 class Parser(argparse.ArgumentParser):
@@ -37,8 +41,8 @@ class Parser(argparse.ArgumentParser):
             if word.startswith("--") and word != "--":
                 name, equals, value = word.partition("=")
                 if (name := name.replace("_", "-")) not in known:
-                    hint = suggest(name, known)
-                    hint = hint if hint.startswith("Did") else f"See `{self.prog} --help`."
+                    meant = suggest_setting(_setting_name(name), map(_setting_name, known))
+                    hint = f"Did you mean {flag(meant)}?" if meant else f"See `{self.prog} --help`."
                     raise UsageError(f"{name} is not an option of `{self.prog}`. {hint}")
                 word = name + equals + value
             tidied.append(word)

@@ -1,5 +1,6 @@
 """A short trial of one Gymnasium environment: its masks, its speed and how it behaves."""
 
+import re
 import time
 import zlib
 from collections.abc import Iterator
@@ -41,7 +42,7 @@ def reset(env: Any, spec: EnvSpec, seed: int) -> tuple[Any, Any]:
     try:
         result = env.reset(seed=seed)
     except TypeError as error:
-        if "reset() got an unexpected keyword argument" not in str(error):
+        if not re.search("unexpected keyword argument '(seed|options)'", str(error)):
             raise
         raise UsageError(
             f"The environment's {error}. Define reset(self, *, seed=None, options=None), and "

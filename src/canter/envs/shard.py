@@ -75,8 +75,7 @@ class LocalShard:
         try:
             observation, info = result
             self._rewards[i][...], self._flags[i] = 0, FIRST
-            for slot, pick in self._slots[i]:
-                slot[...] = pick(observation)
+            self._store(i, observation)
         except Exception:
             records.check_reset(self._spec, result)
             raise
@@ -86,8 +85,7 @@ class LocalShard:
         result = self._envs[i].step(action)
         try:
             observation, self._rewards[i][...], terminated, truncated, info = result
-            for slot, pick in self._slots[i]:
-                slot[...] = pick(observation)
+            self._store(i, observation)
             if terminated or truncated:
                 self._flags[i], self._ended[i] = LAST | TERMINAL if terminated else LAST, True
             else:
@@ -100,6 +98,12 @@ class LocalShard:
         if self._evaluating:
             reported = (bool(info[key]) for key in SUCCESS_KEYS if key in info)
             self._out["success"][i] = next(reported, UNREPORTED)
+
+    def _store(self, i: int, observation: Any) -> None:
+        for slot, pick in self._slots[i]:
+            slot[...] = value = pick(observation)
+            if getattr(value, "shape", ()) != slot.shape and np.shape(value) != slot.shape:
+                raise ValueError("NumPy would broadcast it.")  # The caller words the message.
 
     def _read_mask(self, i: int, observation: Any, info: Any) -> None:
         if not self._spec.mask_parts:

@@ -66,3 +66,20 @@ def exclusive(run: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+@contextlib.contextmanager
+def claim(run: Path) -> Iterator[None]:
+    """Holds a folder for a new run. If that fails before any seed begins, it is free again."""
+    existed = run.exists()
+    with exclusive(run):
+        check_unused(run)
+        try:
+            yield
+        except Exception:
+            if not any(run.glob("seed-*")):
+                for name in (CONFIG, _LOCK):
+                    (run / name).unlink(missing_ok=True)
+                if not existed:
+                    run.rmdir()
+            raise

@@ -1,16 +1,17 @@
 """Starts a run or continues one."""
 
-import contextlib
+import threading
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from canter.envs.environment import open_environment
 from canter.errors import Interrupted, UsageError
+from canter.spaces import EnvSpec
 from canter.training import directory
 from canter.training.checkpoint import read_checkpoint
 from canter.training.config import Config, read_toml
-from canter.training.plan import headline, make_plan
+from canter.training.plan import Plan, headline, make_plan
 from canter.training.progress import Progress
 from canter.training.seed import Callback
 from canter.training.seeds import stop_on_signals, train_seeds
@@ -21,7 +22,12 @@ def start(
 ) -> tuple[Path, Config]:
     if out:
         directory.check_unused(out)
-    return _train(config, out, None, progress, callback)
+    with stop_on_signals() as stop:
+        plan = _prepare(config, progress)
+        run = out or directory.fresh_path(config.values()["algorithm"], config.source.name)
+        with directory.claim(run):
+            _train(plan, run, {}, progress, stop, callback)
+    return run, plan.config
 
 
 def carry_on(
@@ -34,45 +40,54 @@ def carry_on(
         stored = read_toml(run / directory.CONFIG)
         config = Config.merge(stored, changes)
         notes = dict.fromkeys(config.changes_since(stored))
-        steps = {}
+        steps, spec = {}, None
         for seed in config.run.seed_range:
             if saved := read_checkpoint(directory.seed_folder(run, seed), progress.say):
                 # The file may have been edited, so what counts is what the seed was trained with.
                 notes |= dict.fromkeys(config.changes_since(saved.config))
                 steps[seed] = taken = saved.ledger["step"]
+                spec = EnvSpec.from_json(saved.spec)
                 if config.run.steps < min(taken, saved.config["steps"]):
                     raise UsageError(
                         f"--steps is the new total, and this run has already taken {taken:,}. "
                         f"For {config.run.steps:,} more, use --steps {taken + config.run.steps}."
                     )
         progress.show(*notes)
-        return _train(config, run, steps, progress, callback)
+        with stop_on_signals() as stop:
+            plan = _prepare(config, progress, spec)
+            _train(plan, run, steps, progress, stop, callback)
+    return run, plan.config
+
+
+def _prepare(config: Config, progress: Progress, trained_on: EnvSpec | None = None) -> Plan:
+    """Checks and compiles everything, and writes nothing."""
+    environment = open_environment(config.source, config.run.observation_keys)
+    if trained_on not in (None, environment.spec):
+        assert trained_on
+        reason = trained_on.difference(environment.spec) or "its spaces or masks differ"
+        raise UsageError(f"This run does not fit the environment: {reason}. Use the original.")
+    config = config.resolve(environment)
+    progress.show(headline(config))
+    return make_plan(config, environment)
 
 
 def _train(
-    config: Config,
-    run: Path | None,
-    steps_taken: Mapping[int, int] | None,
+    plan: Plan,
+    run: Path,
+    steps_taken: Mapping[int, int],
     progress: Progress,
+    stop: threading.Event,
     callback: Callback | None,
-) -> tuple[Path, Config]:
-    """`steps_taken` is None for a new run. Nothing is written until the settings have compiled."""
-    with stop_on_signals() as stop, contextlib.ExitStack() as held:
-        held.callback(progress.clear)
-        environment = open_environment(config.source, config.run.observation_keys)
-        config = config.resolve(environment)
-        progress.show(headline(config))
-        plan = make_plan(config, environment)
-        run = run or directory.fresh_path(config.values()["algorithm"], config.source.name)
-        if steps_taken is None:
-            held.enter_context(directory.exclusive(run))
-            directory.check_unused(run)
-        config.write(run / directory.CONFIG)
-        progress.show(*plan.describe(), f"  {'run':<12} {run}")
-        progress.expect(
-            config.run.steps, dict.fromkeys(config.run.seed_range, 0) | {**(steps_taken or {})}
-        )
+) -> None:
+    settings = plan.config.run
+    plan.config.write(run / directory.CONFIG)
+    progress.show(*plan.describe(), f"  {'run':<12} {run}")
+    progress.expect(
+        settings.steps, {seed: steps_taken.get(seed, 0) for seed in settings.seed_range}
+    )
+    try:
         train_seeds(plan, run, progress, stop, callback)
-        if stop.is_set():
-            raise Interrupted(f"Interrupted and saved. Continue with: canter resume {run}")
-    return run, config
+    finally:
+        progress.clear()
+    if stop.is_set():
+        raise Interrupted(f"Interrupted and saved. Continue with: canter resume {run}")

@@ -1,7 +1,6 @@
 """Trains one seed: compiled chunks, and between them logs, checkpoints and stops."""
 
 import contextlib
-import json
 import threading
 import time
 from collections.abc import Callable
@@ -13,9 +12,7 @@ import numpy as np
 
 from canter import storage
 from canter.envs.protocol import Batch, EpisodeSeeds
-from canter.errors import UsageError
 from canter.policy.policy import Policy
-from canter.spaces import EnvSpec
 from canter.training import directory, faults
 from canter.training.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from canter.training.ledger import Ledger
@@ -72,10 +69,6 @@ class _Trainer:
             self._save()
 
     def _restore(self, saved: Checkpoint) -> RunState:
-        spec = self.plan.environment.spec
-        if json.dumps(saved.spec) != json.dumps(spec.to_json()):
-            reason = EnvSpec.from_json(saved.spec).difference(spec) or "its spaces or masks differ"
-            raise UsageError(f"This run does not fit the environment: {reason}. Use the original.")
         state = storage.from_arrays(self.plan.program.like, saved.state, self.folder)
         if self.ledger.step >= self.plan.config.run.steps:
             return state

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from canter.errors import UsageError
 from canter.settings import Settings, setting
 
 MAX_SEED = 2**31 - 1
@@ -46,6 +47,11 @@ class RunSettings(Settings):
     eval_episodes: int = setting(
         10, "Episodes in the evaluation of the final policy.", at_least=1, at_most=10**7
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.seed_range[-1] > MAX_SEED:
+            raise UsageError(f"The last seed would be over {MAX_SEED:,}. Lower --seed.")
 
     @property
     def seed_range(self) -> range:

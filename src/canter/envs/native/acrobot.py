@@ -49,7 +49,8 @@ class Acrobot(ControlTask):
 
         # Fourth-order Runge-Kutta, as a loop: unrolled, XLA recomputes each stage many times.
         reaches = TIME_STEP * jnp.array([0, 0.5, 0.5, 1], jnp.float32)
-        _, (k1, k2, k3, k4) = jax.lax.scan(stage, jnp.zeros_like(state), reaches)
+        slopes = jax.lax.scan(stage, jnp.zeros_like(state), reaches)[1]
+        k1, k2, k3, k4 = slopes
         moved = state + TIME_STEP / 6 * (k1 + 2 * k2 + 2 * k3 + k4)
         limits = np.array(MAX_SPINS, np.float32)
         state = jnp.concatenate([wrap_angle(moved[:2]), jnp.clip(moved[2:], -limits, limits)])
