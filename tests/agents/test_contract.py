@@ -1,0 +1,156 @@
+"""What every agent has to get right. A new agent adds a line to `AGENTS`."""
+
+import functools
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import toys
+from helpers import POLE, results, train
+
+import canter
+from canter.agents.registry import BUILT_IN
+
+AGENTS = {  # Settings that keep each small and quick.
+    "ppo": {"num_envs": 8, "rollout_length": 16, "epochs": 4, "hidden_sizes": (32,)},
+    "a2c": {"num_envs": 8, "hidden_sizes": (32,)},
+}
+
+
+@pytest.fixture(params=AGENTS)
+def learn(request):
+    settings = {"discount": 0.9, "learning_rate": 3e-3, "steps": 6000, "eval_episodes": 100}
+    return functools.partial(train, request.param, **AGENTS[request.param] | settings)
+
+
+def test_every_agent_is_here():
+    assert AGENTS.keys() == BUILT_IN.keys()
+
+
+@pytest.mark.parametrize(("terminated", "truncated"), [(False, True), (True, False), (True, True)])
+def test_a_time_limit_is_not_an_ending(learn, terminated, truncated):
+    run = learn(lambda: toys.Steady(terminated, truncated), steps=40_000)
+    value = run.metrics()["value"][-1]
+    assert 2 < value < 4.2 if terminated else value == pytest.approx(10, abs=0.3)
+
+
+@pytest.mark.parametrize("length", [1, 3])
+def test_statistics_and_logs_hold_real_steps_only(learn, length):
+    run = learn(lambda: toys.Counter(length), steps=2000)
+    assert set(run.episodes()["length"]) == set(run.episodes()["return"]) == {length}
+    saved = results(run)
+    samples, mean = (
+        np.frombuffer(next(x for name, x in saved.items() if name.endswith(end)), np.float32)
+        for end in ("moments.0.samples", "moments.0.mean")
+    )
+    assert samples == run.metrics()["step"][-1]
+    assert mean == pytest.approx((length - 1) / 2, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("centre", "spread", "reward"), [(1000, 1, 1), (0, 1e-6, 1e-6), (-1e9, 1e6, 1e9)]
+)
+def test_observations_and_rewards_may_have_any_scale(learn, centre, spread, reward):
+    run = learn(lambda: toys.Sign(centre, spread, reward))
+    assert run.returns[0] == pytest.approx(reward)
+
+
+def test_a_policy_carries_its_preprocessing_to_a_new_process(learn):
+    learn(lambda: toys.Sign(1000)).policy().save("policy.safetensors")
+    code = "import canter; p = canter.load_policy('policy.safetensors')\n"
+    code += "print(*(p.act([x])[0] for x in (999, 1001, 1e6, 999, 1001)))"
+    assert subprocess.check_output([sys.executable, "-c", code]).split()[::3] == [b"0", b"0"]
+    policy = canter.load_policy("policy.safetensors")
+    assert canter.evaluate(policy, lambda: toys.Sign(1000), episodes=50).mean_return == 1
+    assert [policy.act([x])[0] for x in (999, 1001)] == [0, 1]
+
+
+@pytest.mark.parametrize("env", [toys.Shifted, toys.ShiftedMany, toys.Switches])
+def test_discrete_spaces_keep_their_start_shape_and_dtype(learn, env):
+    run = learn(env)
+    assert run.returns == [1]
+    policy, played = canter.load_policy(run.path), env()
+    for seed in range(4):
+        assert played.step(policy.act(played.reset(seed=seed)[0])[0])[1] == 1
+
+
+@pytest.mark.parametrize(
+    "bounds",
+    [
+        {},
+        {"low": (-np.inf, 0), "high": (np.inf, np.inf), "best": (-1.5, 2), "unit": (1, 1)},
+    ],
+)
+def test_actions_stay_in_bounds_and_find_the_best(learn, bounds):
+    env = toys.Bounded(**bounds)
+    action = learn(lambda: toys.Bounded(**bounds), steps=20_000).policy().act([1])[0]
+    assert (abs(action - env.best) < 0.1 * np.array(env.unit)).all()
+
+
+def test_mixed_dtypes(learn):
+    assert learn(toys.Mixed, image_channels=(4, 4, 4), image_features=8).returns == [1]
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "high", "axis"),
+    [
+        ((4, 84, 84), np.uint8, 255, 1),
+        ((84, 84, 4), np.uint8, 255, 0),
+        ((96, 96, 3), np.uint8, 255, 0),
+        ((84, 84), np.uint8, 255, 0),
+        ((7, 7, 3), np.uint8, 10, 0),
+        ((10, 10, 4), bool, 1, 0),
+    ],
+)
+def test_every_layout_of_picture_learns(learn, shape, dtype, high, axis):
+    small = {"image_channels": (8, 8, 8), "image_features": 32, "learning_rate": 1e-3}
+    assert learn(lambda: toys.Picture(shape, dtype, high, axis), steps=600, **small).returns == [1]
+
+
+def test_memory_masks_and_a_dict_work_together(learn):
+    run = learn(toys.MaskedCue, recurrent=True, memory_size=16, steps=40_000)
+    assert run.returns[0] > 0.95
+    policy, env = canter.load_policy(run.path), toys.MaskedCue()
+
+    def play(seed):
+        (observation, info), memory, memories = env.reset(seed=seed), None, []
+        for _ in range(6):
+            action, memory = policy.act(observation, memory, action_mask=info["action_mask"])
+            observation, reward, _, _, info = env.step(action)
+            memories.append(memory.tolist())
+        return reward, memories
+
+    played = [play(seed) for seed in range(10)]
+    assert all(reward == 1 for reward, _ in played)
+    assert play(0) == played[0]
+    with pytest.raises(canter.UsageError, match="action_mask="):
+        policy.act(env.reset()[0])
+
+
+def test_logging_and_checkpoints_do_not_change_results(learn):
+    rare = learn(POLE, log_every=6000)
+    often = learn(POLE, log_every=100, checkpoint_every=0, callback=lambda *_: None)
+    assert results(rare, logs=["episodes.csv"]) == results(often, logs=["episodes.csv"])
+
+
+def test_a_seed_is_the_same_alone_and_in_a_group(learn):
+    group = learn(POLE, seed=3, seeds=3)
+    assert results(group, 4) == results(learn(POLE, seed=4), 4) != results(group, 5)
+
+
+@pytest.mark.parametrize("recurrent", [False, True])
+@pytest.mark.parametrize("env", [POLE, "Pendulum-v1"])
+def test_resuming_is_exact(learn, env, recurrent):
+    broken = learn(env, recurrent=recurrent, callback=lambda seed, step, *_: step > 2500)
+    assert broken.metrics()["step"][-1] < 3000
+    canter.resume(broken, progress=False)
+    assert results(broken) == results(learn(env, recurrent=recurrent))
+
+
+def test_divergence_stops_the_run_and_keeps_the_checkpoint(learn):
+    run = learn("canter/Pendulum-v1", out="run", steps=1000)
+    before = results(run, logs=[])
+    with pytest.raises(canter.TrainingError, match=r"diverged by step [\d,]+ of seed 0"):
+        canter.resume(run, steps=50_000, learning_rate=1e30, progress=False)
+    assert results(run, logs=[]) == before

@@ -1,0 +1,64 @@
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import psutil
+import pytest
+import toys
+from helpers import TINY, results, tiny
+
+import canter
+from canter.envs.environment import open_environment
+from canter.envs.source import EnvSource
+
+
+def workers():
+    return [p for p in psutil.Process().children() if "serve()" in " ".join(p.cmdline())]
+
+
+def test_results_do_not_depend_on_workers_and_none_is_left():
+    here, *apart = (results(tiny("CartPole-v1", env_workers=count)) for count in (0, 1, 3))
+    assert apart == [here, here]
+    assert not workers()
+
+
+def test_an_exception_keeps_its_type_and_its_traceback():
+    with pytest.raises(ZeroDivisionError, match="the user's own") as caught:
+        tiny(lambda: toys.Faulty("exception", 100), env_workers=2)
+    assert "toys.py" in caught.value.__notes__[0]
+    assert not workers()
+
+
+def test_a_dead_worker_is_reported():
+    with pytest.raises(canter.TrainingError, match=r"died with status 7.*--env-workers 0"):
+        tiny(lambda: toys.Faulty("crash", 100), env_workers=1)
+
+
+def test_what_cannot_be_sent_is_refused():
+    lock = threading.Lock()
+    with pytest.raises(canter.UsageError, match="env_workers=0"):
+        tiny(lambda: lock and toys.Counter(), env_workers=1)
+
+
+def test_workers_are_not_chosen_if_the_environment_would_differ_there(monkeypatch):
+    monkeypatch.setattr("canter.envs.environment.WORKER_TICK_SECONDS", 1e-9)
+    monkeypatch.setattr("canter.devices.core_count", lambda: 2)
+
+    def chosen():
+        return open_environment(EnvSource.of(toys.Lottery)).choose_workers(None, 16, 10**9, 2)
+
+    assert chosen() == 2
+    monkeypatch.setattr(toys.Lottery, "move", lambda *_: (5.0, False, False))
+    assert chosen() == 0
+
+
+def test_a_script_needs_no_main_guard():
+    Path("script.py").write_text(f"""
+import gymnasium, canter, toys
+print("once")
+class Mine(toys.Counter): pass
+gymnasium.register("Mine-v0", entry_point=Mine)
+print(canter.train("ppo", "Mine-v0", steps=200, env_workers=2, **{TINY}).returns)
+""")
+    assert subprocess.check_output([sys.executable, "script.py"], text=True) == "once\n[3.0]\n"

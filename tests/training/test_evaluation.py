@@ -1,0 +1,48 @@
+import gymnasium
+import numpy as np
+import pytest
+import toys
+from helpers import POLE, tiny
+
+import canter
+
+
+def test_exactly_the_asked_episodes_are_played_however_long_they_are():
+    policy = tiny(toys.Lottery).policy()
+    result = canter.evaluate(policy, toys.Lottery, episodes=200)
+    assert len(result.lengths) == 200 and set(result.lengths) == {1, 100}
+    assert result.lengths.mean() == pytest.approx(50.5, abs=10)
+    assert (result.returns == result.lengths).all()
+    assert (result.successes == (result.lengths == 1)).all()
+    fewer, other = (canter.evaluate(policy, toys.Lottery, episodes=37, seed=s) for s in (0, 1))
+    assert fewer.lengths.tolist() == result.lengths[:37].tolist() != other.lengths.tolist()
+
+
+def test_an_endless_environment_cannot_hang_it():
+    policy = tiny(toys.Counter).policy()
+    with pytest.warns(UserWarning, match="had not ended after 30,000 steps"):
+        result = canter.evaluate(policy, lambda: toys.Counter(length=0), episodes=1)
+    assert result.lengths == [30_000]
+
+
+def test_the_result_is_what_playing_by_hand_gives():
+    def make():
+        env = gymnasium.make("Pendulum-v1")
+        env.reset = lambda seed=None, reset=env.reset: reset(seed=5)
+        return env
+
+    policy, env = tiny("Pendulum-v1", recurrent=True).policy(), make()
+    observation, memory, total = env.reset()[0], None, 0
+    for _ in range(200):
+        action, memory = policy.act(observation, memory)
+        observation, reward, *_ = env.step(action)
+        total += reward
+    assert canter.evaluate(policy, make, episodes=20).returns == pytest.approx([total] * 20, 1e-4)
+
+
+def test_a_policy_moves_between_our_port_and_gymnasiums_original():
+    policy = tiny(steps=20_000, learning_rate=0.01).policy()
+    ours, theirs = (canter.evaluate(policy, env, episodes=300) for env in (POLE, "CartPole-v1"))
+    assert np.median(ours.returns) == pytest.approx(np.median(theirs.returns), rel=0.15)
+    with pytest.raises(canter.UsageError, match=r"does not fit Acrobot-v1.*trained on canter/"):
+        canter.evaluate(policy, "Acrobot-v1")
