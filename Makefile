@@ -1,0 +1,32 @@
+# Each target makes its own virtual environment, and reuses it until pyproject.toml changes.
+PYTHON ?= python3
+
+.PHONY: train test lint benchmark
+.PRECIOUS: .venv-%/installed
+
+train: .venv/installed
+	.venv/bin/canter train ppo CartPole-v1
+
+test: .venv-test/installed
+	.venv-test/bin/pytest -n auto --maxprocesses 8 --dist worksteal -q
+
+lint: .venv-lint/installed
+	.venv-lint/bin/ruff check .
+	.venv-lint/bin/ruff format --check .
+	.venv-lint/bin/mypy
+	.venv-lint/bin/lint-imports
+
+benchmark: .venv-benchmark/installed
+	.venv-benchmark/bin/python benchmarks/speed.py
+
+define install
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --editable '$(1)'
+	touch $@
+endef
+
+.venv/installed: pyproject.toml
+	$(call install,.)
+
+.venv-%/installed: pyproject.toml
+	$(call install,.[$*])
