@@ -1,0 +1,73 @@
+"""Times one side's whole process, and watches its memory."""
+
+import contextlib
+import json
+import os
+import platform
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import psutil
+
+SIDES = Path(__file__).parent / "sides"
+WATCH_SECONDS = 0.25
+
+
+class Figures(NamedTuple):
+    rate: float  # Real steps per second, from the first mark to the last.
+    start_up: float  # Seconds from launching the process to its first training step.
+    megabytes: float  # The peak, with child processes.
+    growth: float  # Megabytes gained between the first and the last quarter of training.
+
+
+def median(runs: Sequence[Figures]) -> Figures:
+    return Figures(*map(statistics.median, zip(*runs, strict=True)))
+
+
+def machine() -> str:
+    cpu = Path("/proc/cpuinfo").read_text().partition("model name")[2].splitlines()[0]
+    cores = len(os.sched_getaffinity(0))
+    return (
+        f"{cpu.partition(':')[2].strip()}, {cores} cores; Python {platform.python_version()}, "
+        f"JAX {version('jax')}, Gymnasium {version('gymnasium')}"
+    )
+
+
+def _megabytes(process: psutil.Process) -> float:
+    with contextlib.suppress(psutil.Error):
+        family = [process, *process.children(recursive=True)]
+        return sum(member.memory_info().rss for member in family) / 1e6
+    return 0.0
+
+
+def measure(
+    script: str, job: dict[str, Any], python: Path | None = None, cache: Path | None = None
+) -> Figures:
+    """Runs a script of `sides/`. Without a `cache` folder that was used before, it starts cold."""
+    with tempfile.TemporaryDirectory() as folder, Path(folder, "output").open("w+") as output:
+        marks, memory = Path(folder, "marks"), {}
+        environment = os.environ | {"XDG_CACHE_HOME": str(cache or folder)}
+        command = [python or sys.executable, SIDES / script, json.dumps(job), marks]
+        launched = time.time()
+        process = psutil.Popen(command, cwd=folder, env=environment, stdout=output, stderr=output)
+        while process.poll() is None:
+            memory[time.time()] = _megabytes(process)
+            time.sleep(WATCH_SECONDS)
+        if process.returncode:
+            output.seek(0)
+            print(output.read(), file=sys.stderr)
+            raise subprocess.CalledProcessError(process.returncode, command)
+        lines = marks.read_text().splitlines()
+    (began, first), (ended, last) = (map(float, lines[index].split()) for index in (0, -1))
+    rate = (last - first) / (ended - began)
+    training = [size for moment, size in memory.items() if began < moment < ended] or [0]
+    quarter = max(1, len(training) // 4)
+    growth = max(training[-quarter:]) - max(training[:quarter])
+    return Figures(rate, began - first / rate - launched, max(memory.values()), growth)

@@ -1,0 +1,42 @@
+"""Installs each peer in a virtual environment of its own, on our Python, JAX and Gymnasium."""
+
+import subprocess
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+ENVS = Path(__file__).parent / ".envs"
+
+_JAX = f"jax=={version('jax')}"
+_SB3 = ["stable-baselines3", f"gymnasium[mujoco]=={version('gymnasium')}"]
+
+INSTALLS = {  # A list of arguments for each call of pip.
+    # Rejax does not run on a later gymnax.
+    "rejax": [["rejax", "gymnax==0.0.9", _JAX]],
+    "stable-baselines3": [_SB3],
+    "sb3-contrib": [[*_SB3, "sb3-contrib"]],
+    # The release of TensorFlow Probability that SBX asks for does not import on a new JAX.
+    "sbx-rl": [
+        [*_SB3, _JAX, "flax", "optax", "tqdm", "rich", "tfp-nightly"],
+        ["--no-deps", "sbx-rl"],
+    ],
+}
+
+
+def python_of(peer: str) -> Path:
+    """The interpreter of the peer's environment, which is made at first use."""
+    folder = ENVS / f"{peer}-python{sys.version_info.minor}-{_JAX.replace('==', '')}"
+    python, done = folder / "bin" / "python", folder / "installed"
+    if not done.exists():
+        print(f"Installing {peer}", file=sys.stderr)
+        uv = [sys.executable, "-m", "uv", "--quiet"]
+        subprocess.run([*uv, "venv", "--clear", "--python", sys.executable, folder], check=True)
+        for arguments in INSTALLS[peer]:
+            subprocess.run([*uv, "pip", "install", "--python", python, *arguments], check=True)
+        done.touch()
+    return python
+
+
+def version_of(peer: str) -> str:
+    code = f"from importlib.metadata import version; print(version({peer!r}))"
+    return subprocess.check_output([python_of(peer), "-c", code], text=True).strip()

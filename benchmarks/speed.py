@@ -1,0 +1,108 @@
+"""Races Canter against its peers on the same work: python benchmarks/speed.py [RACE]...
+
+Each peer first runs in every configuration, and its fastest one is raced. Use an idle machine.
+"""
+
+import argparse
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import peers
+from measure import Figures, machine, measure, median
+
+REJAX = [{"library": "rejax", "pinned": pinned} for pinned in (False, True)]
+SBX = [{"library": "sbx-rl", "pinned": pinned} for pinned in (False, True)]
+SB3 = [{"library": "stable-baselines3", "threads": threads} for threads in (1, None)]
+SB3_IN_PROCESSES = [{"library": "stable-baselines3", "threads": 1, "processes": True}]
+CONTRIB = [{"library": "sb3-contrib", "threads": threads} for threads in (1, None)]
+
+
+@dataclass(frozen=True)
+class Race:
+    title: str
+    settings: dict[str, Any]  # As `canter.train` takes them.
+    peer_steps: int  # Rates are compared, so a slow peer takes fewer steps.
+    peers: list[dict[str, Any]]
+
+
+RACES = {
+    "jax": Race(
+        "`canter/CartPole-v1`", {"env": "canter/CartPole-v1", "steps": 4_000_000}, 4_000_000, REJAX
+    ),
+    "seeds": Race(
+        "`canter/CartPole-v1`, 8 seeds",
+        {"env": "canter/CartPole-v1", "steps": 1_000_000, "seeds": 8},
+        1_000_000,
+        REJAX,
+    ),
+    "gymnasium": Race(
+        "`CartPole-v1`", {"env": "CartPole-v1", "steps": 1_000_000}, 200_000, SB3 + SBX
+    ),
+    "recurrent": Race(
+        "`CartPole-v1`, recurrent",
+        {"env": "CartPole-v1", "steps": 400_000, "recurrent": True},
+        30_000,
+        CONTRIB,
+    ),
+    "mujoco": Race(
+        "`HalfCheetah-v5`",
+        {"env": "HalfCheetah-v5", "steps": 400_000},
+        100_000,
+        SB3 + SB3_IN_PROCESSES + SBX[:1],
+    ),
+}
+
+
+def run_peer(race: Race, peer: dict[str, Any]) -> Figures:
+    script = "run_rejax.py" if peer["library"] == "rejax" else "run_sb3.py"
+    job = peer | {"settings": race.settings | {"steps": race.peer_steps}}
+    figures = measure(script, job, peers.python_of(peer["library"]))
+    print(f"  {peer}: {figures.rate:,.0f} steps/s", file=sys.stderr)
+    return figures
+
+
+def run_race(race: Race, repeats: int) -> str:
+    print(race.title, file=sys.stderr)
+    best = max(race.peers, key=lambda peer: run_peer(race, peer).rate)
+    ours, theirs = [], []
+    with tempfile.TemporaryDirectory() as cache:
+        for index in range(repeats + 1):  # The first starts cold, and fills the cache.
+            ours.append(measure("run_canter.py", {"settings": race.settings}, cache=Path(cache)))
+            print(f"  canter: {ours[-1].rate:,.0f} steps/s", file=sys.stderr)
+            if index < repeats:
+                theirs.append(run_peer(race, best))
+    cold, warm, peer = ours[0], median(ours[1:]), median(theirs)
+    cells = [
+        race.title,
+        f"{warm.rate:,.0f}",
+        f"{best['library']} {peers.version_of(best['library'])}",
+        f"{peer.rate:,.0f}",
+        f"**{warm.rate / peer.rate:.2f}x**",
+        f"{cold.start_up:.1f} / {warm.start_up:.1f} / {peer.start_up:.1f}",
+        f"{cold.megabytes:,.0f} / {warm.megabytes:,.0f} / {peer.megabytes:,.0f}",
+    ]
+    return f"| {' | '.join(cells)} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("races", nargs="*", help=f"any of: {', '.join(RACES)} (default: all)")
+    parser.add_argument("--repeats", type=int, default=3, help="runs per side (default: 3)")
+    options = parser.parse_args()
+    races = [RACES[name] for name in options.races or RACES]
+    for library in {peer["library"] for race in races for peer in race.peers}:
+        peers.python_of(library)
+    rows = [run_race(race, options.repeats) for race in races]
+    print(f"{machine()}\n")
+    print(
+        "| PPO on | Canter, steps/s | Fastest peer | Peer, steps/s | Ratio "
+        "| Start-up, s: cold / warm / peer | Peak MB: cold / warm / peer |"
+    )
+    print("|---|--:|---|--:|--:|--:|--:|", *rows, sep="\n")
+
+
+if __name__ == "__main__":
+    main()
