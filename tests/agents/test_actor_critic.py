@@ -38,7 +38,7 @@ def one_update(algorithm):
     state = state._replace(network=network._replace(critic=critic))
     observation, never = jnp.array([0.5, 1, 1.5, 2]).reshape(4, 1, 1), jnp.zeros((4, 1), bool)
     rows = TimeStep((observation,), None, jnp.arange(4.0)[:, None], never, never, never)
-    rollout = Rollout(rows, jnp.ones((3, 1, 1), jnp.int32), None, jnp.zeros((1, 0)))
+    rollout = Rollout(rows, jnp.ones((3, 1, 1), jnp.int32), jnp.zeros((3, 1, 2)), jnp.zeros((1, 0)))
     context = canter.Context(jax.random.key(0), 0.0, devices.Lanes().side_by_side)
     state, metrics = jax.jit(lambda state: agent.learn(state, rollout, context))(state)
     return state.network, {name: float(value) for name, value in metrics.items()}
@@ -71,24 +71,10 @@ def test_aux_loss_only_trains_the_critic_alone():
 
 
 @pytest.mark.parametrize("env", [toys.MaskedCue, "canter/PendulumNoVel-v1"])
-def test_learning_sees_the_memory_and_probabilities_that_acting_had(env, monkeypatch):
-    """So PPO's first ratio is 1, also across resets and from one rollout to the next."""
-    from canter.agents.actor_critic.objectives import PPOAgent
-
-    class Checking(PPOAgent):
-        def act(self, state, rows, memory, noise, progress):
-            action, memory, _ = super().act(state, rows, memory, noise, progress)
-            return action, memory, memory
-
-        def learn(self, state, rollout, context):
-            gap = jnp.abs(self._features(state, rollout)[:-1] - rollout.extras).max()
-            state, metrics = super().learn(state, rollout, context)
-            return state, metrics | {"gap": gap, "size": jnp.abs(rollout.extras).max()}
-
-    monkeypatch.setattr(canter.PPO, "build", lambda self, spec: Checking(self, spec))
-    metrics = tiny(env, recurrent=True, minibatch_size=64, log_every=1).metrics()
-    assert metrics["gap"].max() < 1e-5 < metrics["size"][-1]
-    assert abs(metrics["approx_kl"]).max() < 1e-6
+def test_the_first_ratio_is_one_across_resets_and_rollouts(env):
+    settings = {"recurrent": True, "minibatch_size": 64, "log_every": 1, "learning_rate": 0.03}
+    metrics = tiny(env, **settings).metrics()
+    assert abs(metrics["approx_kl"]).max() < 1e-7
     assert not metrics["clip_fraction"].any()
 
 

@@ -5,7 +5,7 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete, Tuple
 
 from canter.envs.describe import describe
 from canter.nets.encoders import Preprocessor
-from canter.nets.layers import Convolution, orthogonal
+from canter.nets.layers import Convolution, Tower, orthogonal
 from canter.nets.settings import NetworkSettings, Picture
 
 KEY = jax.random.key(0)
@@ -15,6 +15,22 @@ KEY = jax.random.key(0)
 def test_orthogonal_weights(shape):
     values = np.linalg.svd(np.asarray(orthogonal(KEY, *shape, 2.0)), compute_uv=False)
     np.testing.assert_allclose(values, 2, 1e-5)
+
+
+@pytest.mark.parametrize("batch", [5, 50])
+def test_a_tower_has_the_outputs_and_gradients_of_its_plain_layers(batch):
+    tower = jax.tree.map(lambda x: x + 0.1, Tower([3, 16, 16, 2], "tanh", 1.0, KEY))
+
+    def plain(tower, x):
+        first, second, last = tower.layers
+        return last(jax.numpy.tanh(second(jax.numpy.tanh(first(x)))))
+
+    def outcome(call):
+        score = jax.value_and_grad(lambda *args: (call(*args) ** 2).mean(), (0, 1))
+        return jax.tree.leaves(jax.jit(score)(tower, jax.random.normal(KEY, (batch, 3))))
+
+    for found, wanted in zip(outcome(Tower.__call__), outcome(plain), strict=True):
+        np.testing.assert_allclose(found, wanted, atol=1e-5)
 
 
 @pytest.mark.parametrize(("kernel", "stride"), [(8, 4), (4, 2), (3, 1), (1, 1)])

@@ -60,10 +60,10 @@ class Preprocessor(eqx.Module):
         )
         return jax.tree.unflatten(jax.tree.structure(self), jax.tree.leaves(moments))
 
-    def or_if_empty(self, other: Self) -> Self:
-        """These statistics, or `other`'s if these have seen nothing yet."""
-        seen = next((moments.samples > 0 for moments in self.moments if moments), True)
-        return jax.tree.map(lambda ours, theirs: jnp.where(seen, ours, theirs), self, other)
+    @property
+    def ready(self) -> jax.Array | bool:
+        """Whether there are statistics yet. Until then, what needs them comes out as zero."""
+        return next((moments.samples > 0 for moments in self.moments if moments), True)
 
     def __call__(self, observation: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
         parts = zip(self.moments, self.entries, self.pictures, observation, strict=True)

@@ -63,6 +63,32 @@ class Dense(eqx.Module):
         return y.reshape(*x.shape[:-1], -1)
 
 
+def _product(matrix: jax.Array, columns: jax.Array) -> jax.Array:
+    """A tiny product is written out, so that it fuses with its neighbours and costs no call."""
+    if len(columns) <= 8 and columns.shape[1] <= 32:
+        return sum(matrix[:, i, None] * row[None] for i, row in enumerate(columns))  # type: ignore[return-value]
+    return matrix @ columns
+
+
+@jax.custom_vjp
+def _affine(weight: jax.Array, bias: jax.Array, x: jax.Array) -> jax.Array:
+    """A dense layer on [inputs, batch]."""
+    return _product(weight.T, x) + bias[:, None]
+
+
+def _affine_backward(saved: tuple[jax.Array, ...], grad: jax.Array) -> tuple[jax.Array, ...]:
+    weight, x = saved
+    if len(x) >= len(grad):
+        return x @ grad.T, grad.sum(1), weight @ grad
+    # A CPU copies the operand that it has to transpose, so that should be the narrower one. A
+    # column of ones sums the bias's gradient on the way. The barrier stops XLA from swapping back.
+    both = jax.lax.optimization_barrier(grad @ jnp.pad(x.T, ((0, 0), (0, 1)), constant_values=1))
+    return both.T[:-1], both[:, -1], weight @ grad
+
+
+_affine.defvjp(lambda weight, bias, x: (_affine(weight, bias, x), (weight, x)), _affine_backward)
+
+
 class Tower(eqx.Module):
     """Hidden layers and a linear output."""
 
@@ -84,7 +110,7 @@ class Tower(eqx.Module):
         y = x.reshape(-1, x.shape[-1]).T
         for index, layer in enumerate(self.layers):
             y = ACTIVATIONS[self.activation](y) if index else y
-            y = layer.weight.T @ y + layer.bias[:, None]
+            y = _affine(layer.weight, layer.bias, y)
         return y.T.reshape(*x.shape[:-1], -1)
 
 

@@ -2,7 +2,6 @@
 
 import abc
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -11,17 +10,15 @@ import jax.numpy as jnp
 import optax
 from jax.flatten_util import ravel_pytree
 
+from canter.agents.actor_critic.fitting import Fitting, Metrics
 from canter.agents.actor_critic.network import Network, PolicyActor, PolicyHead, make_network
-from canter.agents.protocol import Actor, Agent, Context
+from canter.agents.protocol import Agent, Context
 from canter.nets.encoders import Preprocessor
 from canter.nets.layers import Tower
 from canter.rl import schedules
-from canter.rl.minibatches import shuffled_splits
 from canter.rl.moments import Moments, explained_variance, standardize, weighted_mean
 from canter.rl.returns import RewardScaler, generalized_advantages
-from canter.rows import Rollout
-
-Metrics = dict[str, jax.Array]
+from canter.rows import Rollout, TimeStep
 
 # Below this many rows per update, meeting between two cores costs more than the second saves.
 ROWS_FOR_TWO_LANES = 2048
@@ -46,7 +43,7 @@ class Batch(NamedTuple):
     advantage: jax.Array
     target: jax.Array  # This and the next are in the critic's unit.
     old_value: jax.Array
-    old_log_probability: jax.Array | None = None
+    old_log_probability: jax.Array
 
 
 class ActorCriticAgent(Agent):
@@ -100,8 +97,14 @@ class ActorCriticAgent(Agent):
             RewardScaler.empty(settings.num_envs) if settings.normalize_rewards else None,
         )
 
-    def actor(self, state: State) -> Actor:
+    def actor(self, state: State) -> PolicyActor:
         return PolicyActor(state.preprocessor, state.network.trunk, state.network.policy)
+
+    def act(
+        self, state: State, rows: TimeStep, memory: jax.Array, noise: Any, progress: jax.Array
+    ) -> tuple[jax.Array, jax.Array, Any]:
+        outputs, memory = self.actor(state).think(rows.observation, memory)
+        return state.network.policy.choices(outputs, rows.mask).sample(noise), memory, outputs
 
     def describe(self, state: State) -> str:
         settings = self.settings
@@ -117,10 +120,15 @@ class ActorCriticAgent(Agent):
         acted_on = jax.tree.map(lambda x: x[:-1], rollout.rows.observation)
         updated = state.preprocessor.update(acted_on, rollout.real)
         # Learning sees observations as acting did. Only the first rollout, which the uniform
-        # initial policy played, had no statistics yet.
-        state = state._replace(preprocessor=state.preprocessor.or_if_empty(updated))
+        # initial policy played, had no statistics yet, so its outputs are found again.
+        ready = state.preprocessor.ready
+        seen_by = jax.tree.map(functools.partial(jnp.where, ready), state.preprocessor, updated)
+        state = state._replace(preprocessor=seen_by)
         features = self._features(state, rollout)
-        state, batch, metrics = self._estimate(state, rollout, features)
+        outputs = jax.lax.cond(
+            ready, lambda: rollout.extras, lambda: state.network.policy.tower(features[:-1])
+        )
+        state, batch, metrics = self._estimate(state, rollout._replace(extras=outputs), features)
         state, losses = self._improve(state, batch, features[:-1], rollout.memory, context)
         return state._replace(preprocessor=updated), losses | metrics
 
@@ -166,10 +174,12 @@ class ActorCriticAgent(Agent):
         metrics["explained_variance"] = explained_variance(value, target, weight)
         if settings.normalize_advantages:
             advantage = standardize(advantage, weight)
-        seen = jax.tree.map(lambda x: x[:-1], (rows.observation, rows.mask, rows.first))
+        seen = jax.tree.map(lambda x: x[:-1], rows)
+        old_policy = state.network.policy.choices(rollout.extras, seen.mask)
+        fixed = (weight, advantage, target, value, old_policy.log_probability(rollout.action))
         return (
             state,
-            Batch._make((*seen, rollout.action, weight, advantage, target, value, None)),
+            Batch(seen.observation, seen.mask, seen.first, rollout.action, *fixed),
             metrics,
         )
 
@@ -180,7 +190,7 @@ class ActorCriticAgent(Agent):
         entropy_coef = settings.entropy_coef * schedules.factor(settings.entropy_schedule, progress)
 
         def actor_loss(policy: PolicyHead, features: jax.Array, batch: Batch) -> Any:
-            choices = policy(features, batch.mask)
+            choices = policy.choices(policy.tower(features), batch.mask)
             rows = self.policy_losses(choices.log_probability(batch.action), batch, progress)
             rows["entropy"] = choices.entropy()
             means = {name: weighted_mean(value, batch.weight) for name, value in rows.items()}
@@ -201,56 +211,27 @@ class ActorCriticAgent(Agent):
             second, critic_metrics = critic_loss(network.critic, features, batch)
             return first + second, actor_metrics | critic_metrics
 
-        def with_old_policy() -> Batch:
-            choices = network.policy(features, batch.mask)
-            return batch._replace(old_log_probability=choices.log_probability(batch.action))
-
-        fit = functools.partial(self._fit, context)
+        fit = Fitting(
+            self.scaling(),
+            settings.learning_rate * schedules.factor(settings.learning_rate_schedule, progress),
+            settings.max_grad_norm,
+            *self.passes,
+            sequences=settings.recurrent,
+            key=context.key,
+        ).run
         if not self.apart:
-            data = (with_old_policy(), memory[None] if settings.recurrent else None)
+            data = (batch, memory[None] if settings.recurrent else None)
             network, optimizer, metrics = fit(joint_loss, network, state.optimizers[0], data)
             return state._replace(network=network, optimizers=(optimizer,)), metrics
 
         (policy, first, metrics), (critic, second, critic_metrics) = context.side_by_side(
-            lambda: fit(
-                actor_loss, network.policy, state.optimizers[0], (features, with_old_policy())
-            ),
+            lambda: fit(actor_loss, network.policy, state.optimizers[0], (features, batch)),
             lambda: fit(critic_loss, network.critic, state.optimizers[1], (features, batch)),
         )
         norm = jnp.hypot(metrics["gradient_norm"], critic_metrics["gradient_norm"])
         network = Network(network.trunk, policy, critic)
         state = state._replace(network=network, optimizers=(first, second))
         return state, metrics | critic_metrics | {"gradient_norm": norm}
-
-    def _fit(
-        self, context: Context, loss: Callable[..., Any], weights: Any, optimizer: Any, data: Any
-    ) -> tuple[Any, Any, Metrics]:
-        """Gradient steps on `loss(weights, *minibatch)`, for data with the axes [T, N]."""
-        settings, (epochs, parts) = self.settings, self.passes
-        schedule = schedules.factor(settings.learning_rate_schedule, context.progress)
-        rate = settings.learning_rate * schedule
-        # A recurrent network replays whole sequences, so it is environments that are dealt out.
-        axis = 1 if settings.recurrent else 0
-        if not settings.recurrent:
-            data = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), data)
-
-        def step(carry: Any, indices: jax.Array | None) -> tuple[Any, Metrics]:
-            weights, optimizer = carry
-            minibatch = data
-            if indices is not None:
-                minibatch = jax.tree.map(lambda x: jnp.take(x, indices, axis, mode="clip"), data)
-            gradient, metrics = jax.grad(loss, has_aux=True)(weights, *minibatch)
-            flat, unflatten = ravel_pytree(gradient)
-            norm = jnp.sqrt(jnp.sum(flat * flat))
-            clipped = flat * (settings.max_grad_norm / jnp.maximum(norm, settings.max_grad_norm))
-            direction, optimizer = self.scaling().update(clipped, optimizer)
-            weights = optax.apply_updates(weights, unflatten(-rate * direction))
-            return (weights, optimizer), metrics | {"gradient_norm": norm}
-
-        items = jax.tree.leaves(data)[0].shape[axis]
-        order = shuffled_splits(context.key, items, parts, epochs) if parts > 1 else None
-        carry, metrics = jax.lax.scan(step, (weights, optimizer), order, length=epochs * parts)
-        return *carry, jax.tree.map(jnp.mean, metrics) | {"learning_rate": rate}
 
 
 def _unit(returns: Moments) -> jax.Array:

@@ -31,8 +31,9 @@ class PolicyHead(eqx.Module):
     log_std: jax.Array | None
     spec: EnvSpec = eqx.field(static=True)
 
-    def __call__(self, features: jax.Array, mask: jax.Array | None) -> distributions.Distribution:
-        return distributions.distribution(self.spec, self.tower(features), self.log_std, mask)
+    def choices(self, outputs: jax.Array, mask: jax.Array | None) -> distributions.Distribution:
+        """The distribution that the tower's outputs stand for."""
+        return distributions.distribution(self.spec, outputs, self.log_std, mask)
 
 
 class Network(NamedTuple):
@@ -66,8 +67,13 @@ class PolicyActor(Actor):
         memory: jax.Array,
         noise: Any,
     ) -> tuple[jax.Array, jax.Array]:
+        outputs, memory = self.think(observation, memory)
+        choices = self.policy.choices(outputs, mask)
+        return choices.mode() if noise is None else choices.sample(noise), memory
+
+    def think(self, observation: tuple[jax.Array, ...], memory: jax.Array) -> tuple[jax.Array, ...]:
+        """The policy tower's outputs, and the next memory."""
         features = self.trunk.encoder(self.preprocessor(observation))
         if self.trunk.gru:
             features = memory = self.trunk.gru.step(features, memory)
-        choices = self.policy(features, mask)
-        return choices.mode() if noise is None else choices.sample(noise), memory
+        return self.policy.tower(features), memory

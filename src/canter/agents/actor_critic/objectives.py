@@ -4,7 +4,8 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from canter.agents.actor_critic.agent import ActorCriticAgent, Batch, Metrics
+from canter.agents.actor_critic.agent import ActorCriticAgent, Batch
+from canter.agents.actor_critic.fitting import Metrics
 from canter.rl import losses, schedules
 
 
@@ -25,7 +26,6 @@ class PPOAgent(ActorCriticAgent):
     def policy_losses(
         self, log_probability: jax.Array, batch: Batch, progress: jax.Array
     ) -> Metrics:
-        assert batch.old_log_probability is not None
         # The bound only keeps the ratio finite. Reset rows get a ratio of 1.
         log_ratio = batch.weight * jnp.minimum(log_probability - batch.old_log_probability, 20)
         ratio, clip = jnp.exp(log_ratio), self._clip(progress)
