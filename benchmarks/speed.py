@@ -53,6 +53,17 @@ RACES = {
         100_000,
         SB3 + SB3_IN_PROCESSES + SBX[:1],
     ),
+    "images": Race(
+        "4x84x84 images, the Nature network",
+        {
+            "env": "made_up:MadeUp-v0",
+            "env_args": {"shape": [4, 84, 84]},
+            "steps": 12_000,
+            "hidden_sizes": [],
+        },
+        8_000,
+        SB3,
+    ),
 }
 
 

@@ -24,6 +24,8 @@ def main() -> None:
         torch.set_num_threads(threads)
     sizes, policy = list(job.HIDDEN_SIZES), "MlpPolicy"
     network = {"net_arch": {"pi": sizes, "vf": sizes}}
+    if work["settings"].get("hidden_sizes") == []:  # The Nature network, shared.
+        policy, network = "CnnPolicy", {}
     match work["library"]:
         case "sbx-rl":
             from sbx import PPO
@@ -35,9 +37,10 @@ def main() -> None:
             from stable_baselines3 import PPO
 
     vector = SubprocVecEnv if work.get("processes") else DummyVecEnv
+    env, args = work["settings"]["env"], work["settings"].get("env_args")
     model = PPO(
         policy,
-        make_vec_env(work["settings"]["env"], job.NUM_ENVS, seed=0, vec_env_cls=vector),
+        make_vec_env(env, job.NUM_ENVS, seed=0, env_kwargs=args, vec_env_cls=vector),
         n_steps=job.ROLLOUT_LENGTH,
         n_epochs=job.EPOCHS,
         batch_size=job.MINIBATCH_SIZE,

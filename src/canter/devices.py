@@ -6,6 +6,7 @@ XLA runs a small network's operations one after another, so one seed would keep 
 """
 
 import contextlib
+import ctypes
 import functools
 import os
 import platform
@@ -71,6 +72,12 @@ def compiler_options(small: bool) -> dict[str, Any]:
     if small:
         options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
     return options
+
+
+def release_compiler_memory() -> None:
+    """The GNU C library keeps the 200 MB that compiling frees, unless it is asked."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 @dataclass(frozen=True)

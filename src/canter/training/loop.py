@@ -190,6 +190,7 @@ def _compile(stepper: Stepper, structure: Any, lanes: Lanes) -> Program:
         compiler_options=devices.compiler_options(small),
     )
     compiled = chunk.lower(like, agent, Orders(whole, whole, number, whole, whole)).compile()
+    devices.release_compiler_memory()
     use: Any = compiled.memory_analysis()
     total = use.argument_size_in_bytes + use.output_size_in_bytes + use.temp_size_in_bytes
     return Program(like, init, compiled, total - use.alias_size_in_bytes)

@@ -77,8 +77,7 @@ def make_plan(config: Config, environment: Environment) -> Plan:
         raise UsageError(f"num_envs x rollout_length is over {MAX_ROLLOUT_ROWS:,}. Lower either.")
 
     threads = min(run.seeds, cores)
-    total = run.steps * run.seeds
-    workers = environment.choose_workers(run.env_workers, count, total, cores // threads)
+    workers = environment.choose_workers(run.env_workers, count, run.steps, cores // threads)
     if stepper.on_host and not workers:
         threads = 1  # Python environments in one process would only take turns.
     lanes = Lanes(min(agent.lanes, devices.available_lanes()) if threads == 1 else 1)
