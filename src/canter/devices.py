@@ -64,12 +64,12 @@ def available_lanes() -> int:
     return min(MAX_LANES, core_count(), jax.local_device_count()) if on_cpu() else 1
 
 
-def compiler_options(small: bool) -> dict[str, Any]:
-    """Options for a training program. Splitting `small` operations over cores only slows them."""
+def compiler_options(split: bool) -> dict[str, Any]:
+    """To `split` each operation over cores pays only if it is large and some cores are idle."""
     if not on_cpu():
         return {}
     options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512, **_PATIENT}
-    if small:
+    if not split:
         options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
     return options
 
@@ -82,8 +82,9 @@ def release_compiler_memory() -> None:
 
 @dataclass(frozen=True)
 class Lanes:
-    """The devices that one seed runs on. Results do not depend on how many there are."""
+    """One seed's `wanted` lanes, on `count` devices. Results do not depend on the count."""
 
+    wanted: int = 1
     count: int = 1
 
     @property
@@ -102,7 +103,7 @@ class Lanes:
 
     def side_by_side(self, *tasks: Callable[[], Any]) -> tuple[Any, ...]:
         """Runs each independent task once, and gives every lane all the results."""
-        if self.count == 1:
+        if self.wanted == 1:
             return tuple(task() for task in tasks)
         traced = [jax.jit(task) for task in tasks]  # So that shapes cost no second trace.
         shapes = tuple(task.eval_shape() for task in traced)
@@ -110,28 +111,40 @@ class Lanes:
         def share(lane: int) -> jax.Array:
             return _pack(
                 [
-                    task() if index % self.count == lane else jax.tree.map(jnp.zeros_like, shape)
+                    task() if index % self.wanted == lane else jax.tree.map(jnp.zeros_like, shape)
                     for index, (task, shape) in enumerate(zip(traced, shapes, strict=True))
                 ]
             )
 
-        branches = [functools.partial(share, lane) for lane in range(self.count)]
+        branches = [functools.partial(share, lane) for lane in range(self.wanted)]
         # Lanes meet once per array, which is slow, so all travels as one. Integers add exactly.
-        return _unpack(lax.psum(lax.switch(lax.axis_index(_AXIS), branches), _AXIS), shapes)
+        if self.count > 1:
+            return _unpack(lax.psum(lax.switch(lax.axis_index(_AXIS), branches), _AXIS), shapes)
+        # One device plays each lane in turn, still inside a branch. Called plainly, the tasks
+        # would be fused with their surroundings, and round differently.
+        always = lax.optimization_barrier(jnp.bool_(True))
+        nothing = functools.partial(share, self.wanted)
+        turns = sum(lax.cond(always, branch, nothing) for branch in branches)
+        return _unpack(lax.optimization_barrier(turns), shapes)
+
+
+def _words(shape: Any) -> int:
+    return -(-shape.size * shape.dtype.itemsize // 4)
 
 
 def _pack(tree: Any) -> jax.Array:
     def words(leaf: jax.Array) -> jax.Array:
-        return leaf.astype(jnp.int32) if leaf.dtype.kind in "biu" and leaf.itemsize < 4 else leaf
+        flat = leaf.ravel().astype(jnp.uint8) if leaf.dtype == bool else leaf.ravel()
+        return jnp.pad(flat, (0, 4 * _words(leaf) // leaf.itemsize - leaf.size)).view(jnp.int32)
 
-    return jnp.concatenate([words(leaf).ravel().view(jnp.int32) for leaf in jax.tree.leaves(tree)])
+    return jnp.concatenate([words(leaf) for leaf in jax.tree.leaves(tree)])
 
 
 def _unpack(packed: jax.Array, like: Any) -> Any:
+    def leaf(words: jax.Array, shape: Any) -> jax.Array:
+        flat = words.view(jnp.uint8) != 0 if shape.dtype == bool else words.view(shape.dtype)
+        return flat[: shape.size].reshape(shape.shape)
+
     shapes, structure = jax.tree.flatten(like)
-    ends = np.cumsum([shape.size * max(1, shape.dtype.itemsize // 4) for shape in shapes])
-    leaves = [
-        (part.astype if shape.dtype.itemsize < 4 else part.view)(shape.dtype).reshape(shape.shape)
-        for part, shape in zip(jnp.split(packed, ends[:-1]), shapes, strict=True)
-    ]
-    return jax.tree.unflatten(structure, leaves)
+    parts = jnp.split(packed, np.cumsum(list(map(_words, shapes)))[:-1])
+    return jax.tree.unflatten(structure, map(leaf, parts, shapes))

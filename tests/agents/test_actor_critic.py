@@ -38,7 +38,9 @@ def one_update(algorithm):
     state = state._replace(network=network._replace(critic=critic))
     observation, never = jnp.array([0.5, 1, 1.5, 2]).reshape(4, 1, 1), jnp.zeros((4, 1), bool)
     rows = TimeStep((observation,), None, jnp.arange(4.0)[:, None], never, never, never)
-    rollout = Rollout(rows, jnp.ones((3, 1, 1), jnp.int32), jnp.zeros((3, 1, 2)), jnp.zeros((1, 0)))
+    rollout = Rollout(
+        rows, jnp.ones((3, 1, 1), jnp.int32), (jnp.zeros((3, 1, 2)), None), jnp.zeros((1, 0))
+    )
     context = canter.Context(jax.random.key(0), 0.0, devices.Lanes().side_by_side)
     state, metrics = jax.jit(lambda state: agent.learn(state, rollout, context))(state)
     return state.network, {name: float(value) for name, value in metrics.items()}
@@ -87,11 +89,20 @@ def test_schedules_follow_real_steps():
     assert metrics["learning_rate"][1:] == approx(0.01 * (1 - metrics["step"][:-1] / 1000), 1e-4)
 
 
-@pytest.mark.parametrize("env", [POLE, "CartPole-v1"])
-def test_two_cores_give_the_results_of_one(env, monkeypatch):
+@pytest.mark.parametrize(
+    ("env", "settings"),
+    [
+        (POLE, {}),
+        ("CartPole-v1", {}),
+        (POLE, {"recurrent": True}),
+        ("Pendulum-v1", {"recurrent": True, "normalize_rewards": True}),
+        (lambda: toys.Picture((10, 10, 4), np.uint8, 9, 0), {}),
+    ],
+)
+def test_two_cores_give_the_results_of_one(env, settings, monkeypatch):
     def run(lanes):
         monkeypatch.setattr(devices, "available_lanes", lambda: lanes)
-        return results(train("ppo", env, steps=10_000, rollout_length=64))
+        return results(train("ppo", env, steps=5000, rollout_length=64, **settings))
 
     assert run(2) == run(1)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import toys
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorWrapper
-from helpers import POLE, results, spy_on, tiny
+from helpers import POLE, results, spy_on, tiny, train
 
 import canter
 from canter.envs.callback import HostStepper
@@ -122,7 +122,7 @@ def test_a_gymnasium_environment_may_call_jax():
         def move(self, action):
             return float(jax.numpy.ones(4).sum()), self.time == 3, False
 
-    assert tiny(Calling).returns == [12]
+    assert train("ppo", Calling, steps=3000, rollout_length=64).returns == [12]  # On two lanes.
 
 
 def test_a_vector_that_hides_its_final_observations_is_refused():

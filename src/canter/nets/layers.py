@@ -148,6 +148,7 @@ class Convolution(eqx.Module):
         rows, columns = height + reach - 1, width + reach - 1
         x = x[:, : rows * stride, : columns * stride].reshape(batch, rows, stride, columns, -1)
         x = x.swapaxes(2, 3).reshape(batch, rows, columns, -1)
+        x = jax.lax.optimization_barrier(x)  # Or XLA would redo all that for every slice.
         corners = itertools.product(range(reach), repeat=2)
         patches = jnp.concatenate([x[:, i : i + height, j : j + width] for i, j in corners], -1)
         outputs = len(self.dense.bias)

@@ -8,6 +8,11 @@ import jax.numpy as jnp
 CLIP = 10.0
 
 
+def over(values: jax.Array, number: jax.Array) -> jax.Array:
+    """Division by one number. XLA makes this rewrite itself, but not alike on one lane and two."""
+    return values * (1 / number)
+
+
 def weighted_mean(values: jax.Array, weights: jax.Array) -> jax.Array:
     """The mean of the values whose weight is 1, or zero if there are none."""
     return jnp.sum(values * weights) / jnp.maximum(jnp.sum(weights), 1)
@@ -18,7 +23,7 @@ def standardize(values: jax.Array, weights: jax.Array) -> jax.Array:
     count = jnp.sum(weights)
     centred = values - weighted_mean(values, weights)
     deviation = jnp.sqrt(jnp.sum(centred**2 * weights) / jnp.maximum(count - 1, 1))
-    return jnp.where(count > 1, centred / (deviation + 1e-5), values)
+    return jnp.where(count > 1, over(centred, deviation + 1e-5), values)
 
 
 def explained_variance(estimates: jax.Array, targets: jax.Array, weights: jax.Array) -> jax.Array:
@@ -55,8 +60,8 @@ class Moments(NamedTuple):
         # Offsets from a real sample keep float32 exact for constants and precise far from zero.
         origin = jnp.where(self.samples > 0, self.mean, values[jnp.argmax(weights)])
         offsets = values - origin[None]
-        shift = jnp.sum(offsets * weights, 0) / jnp.maximum(added, 1)
-        spread = jnp.sum((offsets - shift[None]) ** 2 * weights, 0) / jnp.maximum(added, 1)
+        shift = over(jnp.sum(offsets * weights, 0), jnp.maximum(added, 1))
+        spread = over(jnp.sum((offsets - shift[None]) ** 2 * weights, 0), jnp.maximum(added, 1))
         share = added / jnp.maximum(self.samples + added, 1)
         variance = (1 - share) * (self.variance + share * shift**2) + share * spread
         return type(self)(self.samples + added, origin + share * shift, variance)

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
-from canter.rl.moments import CLIP, Moments
+from canter.rl.moments import CLIP, Moments, over
 
 
 def generalized_advantages(
@@ -57,4 +57,4 @@ class RewardScaler(NamedTuple):
         return type(self)(latest, self.moments.update(sums, ~first))
 
     def scale(self, rewards: jax.Array) -> jax.Array:
-        return jnp.clip(rewards / self.moments.deviation, -CLIP, CLIP)
+        return jnp.clip(over(rewards, self.moments.deviation), -CLIP, CLIP)

@@ -187,7 +187,9 @@ def _compile(stepper: Stepper, structure: Any, lanes: Lanes) -> Program:
         in_shardings=lanes.sharding,
         out_shardings=lanes.sharding,
         donate_argnums=0,
-        compiler_options=devices.compiler_options(small),
+        compiler_options=devices.compiler_options(
+            split=not small and agent.lanes < devices.core_count()
+        ),
     )
     compiled = chunk.lower(like, agent, Orders(whole, whole, number, whole, whole)).compile()
     devices.release_compiler_memory()

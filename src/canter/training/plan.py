@@ -80,7 +80,8 @@ def make_plan(config: Config, environment: Environment) -> Plan:
     workers = environment.choose_workers(run.env_workers, count, run.steps, cores // threads)
     if stepper.on_host and not workers:
         threads = 1  # Python environments in one process would only take turns.
-    lanes = Lanes(min(agent.lanes, devices.available_lanes()) if threads == 1 else 1)
+    wanted = min(agent.lanes, devices.MAX_LANES) if devices.on_cpu() else 1
+    lanes = Lanes(wanted, min(wanted, devices.available_lanes()) if threads == 1 else 1)
     program = compile_program(stepper, agent, lanes)
 
     stats = jax.local_devices()[0].memory_stats() or {}

@@ -1,6 +1,7 @@
 """Spreads a run's seeds over threads, and turns signals into an orderly stop."""
 
 import contextlib
+import os
 import signal
 import threading
 import time
@@ -26,6 +27,8 @@ def stop_on_signals() -> Iterator[threading.Event]:
         times.append(time.monotonic())
         if len(times) == 1:
             stop.set()
+            with contextlib.suppress(OSError):  # Unlike print, this is safe in a handler.
+                os.write(2, b"\nSaving after this update. Ctrl-C again abandons it.\n")
         elif number == signal.SIGINT and times[-1] - times[0] > IMPATIENT_AFTER_SECONDS:
             raise KeyboardInterrupt
 

@@ -2,6 +2,7 @@
 
 import abc
 import functools
+import math
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -10,18 +11,22 @@ import jax.numpy as jnp
 import optax
 from jax.flatten_util import ravel_pytree
 
+from canter import devices
 from canter.agents.actor_critic.fitting import Fitting, Metrics
 from canter.agents.actor_critic.network import Network, PolicyActor, PolicyHead, make_network
+from canter.agents.actor_critic.settings import divisor_near
 from canter.agents.protocol import Agent, Context
 from canter.nets.encoders import Preprocessor
 from canter.nets.layers import Tower
 from canter.rl import schedules
-from canter.rl.moments import Moments, explained_variance, standardize, weighted_mean
+from canter.rl.moments import Moments, explained_variance, over, standardize, weighted_mean
 from canter.rl.returns import RewardScaler, generalized_advantages
 from canter.rows import Rollout, TimeStep
 
-# Below this many rows per update, meeting between two cores costs more than the second saves.
-ROWS_FOR_TWO_LANES = 2048
+# With fewer rows between their meetings, a second core costs more than it saves: rows per update
+# where actor and critic take a core each, and per minibatch where its halves do.
+ROWS_FOR_TWO_LANES, ROWS_FOR_TWO_TASKS = 2048, 128
+PIECE_NUMBERS = 2**20  # Observed numbers whose convolutions still fit in a CPU's cache.
 
 
 class State(NamedTuple):
@@ -75,15 +80,29 @@ class ActorCriticAgent(Agent):
         return any(map(self.settings.picture, self.spec.observations))
 
     @property
+    def shares_weights(self) -> bool:
+        return self.settings.recurrent or self.has_pictures
+
+    @property
     def apart(self) -> bool:
         """Whether actor and critic learn independently."""
-        shared = self.settings.recurrent or self.has_pictures
-        return self.settings.clip_towers_apart and not shared
+        return self.settings.clip_towers_apart and not self.shares_weights
+
+    @property
+    def pieces(self) -> tuple[int, int]:
+        """How a minibatch is cut: into tasks for separate cores, and each of those into pieces."""
+        if not (self.shares_weights and devices.on_cpu()):
+            return 1, 1
+        rows = self.settings.num_envs * self.rollout_length // self.passes[1]
+        items = rows // self.rollout_length if self.settings.recurrent else rows
+        tasks = 2 if items % 2 == 0 and rows >= ROWS_FOR_TWO_TASKS else 1
+        numbers = rows * sum(math.prod(entry.space.shape) for entry in self.spec.observations)
+        return tasks, divisor_near(items // tasks, numbers / tasks / PIECE_NUMBERS)
 
     @property
     def lanes(self) -> int:
         rows = self.passes[0] * self.settings.num_envs * self.rollout_length
-        return 2 if self.apart and rows >= ROWS_FOR_TWO_LANES else 1
+        return 2 if self.apart and rows >= ROWS_FOR_TWO_LANES else self.pieces[0]
 
     def init(self, key: jax.Array) -> State:
         settings = self.settings
@@ -103,8 +122,9 @@ class ActorCriticAgent(Agent):
     def act(
         self, state: State, rows: TimeStep, memory: jax.Array, noise: Any, progress: jax.Array
     ) -> tuple[jax.Array, jax.Array, Any]:
-        outputs, memory = self.actor(state).think(rows.observation, memory)
-        return state.network.policy.choices(outputs, rows.mask).sample(noise), memory, outputs
+        features, outputs, memory = self.actor(state).think(rows.observation, memory)
+        action = state.network.policy.choices(outputs, rows.mask).sample(noise)
+        return action, memory, (outputs, features if self.shares_weights else None)
 
     def describe(self, state: State) -> str:
         settings = self.settings
@@ -120,30 +140,36 @@ class ActorCriticAgent(Agent):
         acted_on = jax.tree.map(lambda x: x[:-1], rollout.rows.observation)
         updated = state.preprocessor.update(acted_on, rollout.real)
         # Learning sees observations as acting did. Only the first rollout, which the uniform
-        # initial policy played, had no statistics yet, so its outputs are found again.
+        # initial policy played, had no statistics yet.
         ready = state.preprocessor.ready
         seen_by = jax.tree.map(functools.partial(jnp.where, ready), state.preprocessor, updated)
         state = state._replace(preprocessor=seen_by)
-        features = self._features(state, rollout)
-        outputs = jax.lax.cond(
-            ready, lambda: rollout.extras, lambda: state.network.policy.tower(features[:-1])
-        )
+        outputs, features = self._recall(state, rollout, ready)
         state, batch, metrics = self._estimate(state, rollout._replace(extras=outputs), features)
         state, losses = self._improve(state, batch, features[:-1], rollout.memory, context)
         return state._replace(preprocessor=updated), losses | metrics
 
-    def _features(self, state: State, rollout: Rollout) -> jax.Array:
-        """The trunk's output for all T + 1 rows."""
+    def _recall(self, state: State, rollout: Rollout, valid: Any) -> tuple[jax.Array, jax.Array]:
+        """The policy's T outputs and the trunk's T + 1. Those from acting serve, if `valid`."""
         trunk, rows = state.network.trunk, rollout.rows
 
         def encode(observation: tuple[jax.Array, ...]) -> jax.Array:
             return trunk.encoder(state.preprocessor(observation))
 
-        # Pictures go a tick at a time, or their patches would take gigabytes.
-        encoded = (functools.partial(jax.lax.map, encode) if self.has_pictures else encode)(
-            rows.observation
-        )
-        return trunk.recall(encoded, rows.first, rollout.memory)
+        def features_of(ticks: slice, memory: jax.Array) -> jax.Array:
+            seen = jax.tree.map(lambda x: x[ticks], rows.observation)
+            # Pictures go a tick at a time, or their patches would take gigabytes.
+            encoded = jax.lax.map(encode, seen) if self.has_pictures else encode(seen)
+            return trunk.recall(encoded, rows.first[ticks], memory)
+
+        def again() -> tuple[jax.Array, jax.Array | None]:
+            features = features_of(slice(-1), rollout.memory)
+            return state.network.policy.tower(features), features if self.shares_weights else None
+
+        outputs, features = jax.lax.cond(valid, lambda: rollout.extras, again)
+        if features is None:
+            return outputs, features_of(slice(None), rollout.memory)
+        return outputs, jnp.concatenate([features, features_of(slice(-1, None), features[-1])])
 
     def values(self, state: State, features: jax.Array) -> jax.Array:
         """The critic's estimates of the discounted return."""
@@ -169,8 +195,8 @@ class ActorCriticAgent(Agent):
             new = old.update(target, weight)
             critic = _rescale(state.network.critic, old, new)
             state = state._replace(returns=new, network=state.network._replace(critic=critic))
-            value, target = (weight * (x - new.mean) / _unit(new) for x in (value, target))
-            advantage /= _unit(new)
+            value, target = (weight * over(x - new.mean, _unit(new)) for x in (value, target))
+            advantage = over(advantage, _unit(new))
         metrics["explained_variance"] = explained_variance(value, target, weight)
         if settings.normalize_advantages:
             advantage = standardize(advantage, weight)
@@ -189,7 +215,7 @@ class ActorCriticAgent(Agent):
         settings, network, progress = self.settings, state.network, context.progress
         entropy_coef = settings.entropy_coef * schedules.factor(settings.entropy_schedule, progress)
 
-        def actor_loss(policy: PolicyHead, features: jax.Array, batch: Batch) -> Any:
+        def actor_loss(policy: PolicyHead, batch: Batch, features: jax.Array) -> Any:
             choices = policy.choices(policy.tower(features), batch.mask)
             rows = self.policy_losses(choices.log_probability(batch.action), batch, progress)
             rows["entropy"] = choices.entropy()
@@ -197,7 +223,7 @@ class ActorCriticAgent(Agent):
             loss = 0 if settings.aux_loss_only else means["policy_loss"]
             return loss - entropy_coef * means["entropy"], means
 
-        def critic_loss(critic: Tower, features: jax.Array, batch: Batch) -> Any:
+        def critic_loss(critic: Tower, batch: Batch, features: jax.Array) -> Any:
             rows = self.value_losses(critic(features)[..., 0], batch, progress)
             loss = weighted_mean(rows, batch.weight)
             return settings.value_coef * loss, {"value_loss": loss}
@@ -207,8 +233,8 @@ class ActorCriticAgent(Agent):
             features = network.trunk.recall(
                 encoded, batch.first, None if start is None else start[0]
             )
-            first, actor_metrics = actor_loss(network.policy, features, batch)
-            second, critic_metrics = critic_loss(network.critic, features, batch)
+            first, actor_metrics = actor_loss(network.policy, batch, features)
+            second, critic_metrics = critic_loss(network.critic, batch, features)
             return first + second, actor_metrics | critic_metrics
 
         fit = Fitting(
@@ -217,7 +243,8 @@ class ActorCriticAgent(Agent):
             settings.max_grad_norm,
             *self.passes,
             sequences=settings.recurrent,
-            key=context.key,
+            pieces=self.pieces,
+            context=context,
         ).run
         if not self.apart:
             data = (batch, memory[None] if settings.recurrent else None)
@@ -225,8 +252,8 @@ class ActorCriticAgent(Agent):
             return state._replace(network=network, optimizers=(optimizer,)), metrics
 
         (policy, first, metrics), (critic, second, critic_metrics) = context.side_by_side(
-            lambda: fit(actor_loss, network.policy, state.optimizers[0], (features, batch)),
-            lambda: fit(critic_loss, network.critic, state.optimizers[1], (features, batch)),
+            lambda: fit(actor_loss, network.policy, state.optimizers[0], (batch, features)),
+            lambda: fit(critic_loss, network.critic, state.optimizers[1], (batch, features)),
         )
         norm = jnp.hypot(metrics["gradient_norm"], critic_metrics["gradient_norm"])
         network = Network(network.trunk, policy, critic)

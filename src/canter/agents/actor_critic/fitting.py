@@ -1,5 +1,6 @@
 """Epochs of clipped gradient steps over one rollout."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,6 +9,8 @@ import jax.numpy as jnp
 import optax
 from jax.flatten_util import ravel_pytree
 
+from canter.agents.protocol import Context
+from canter.rl.gradients import mean_of_pieces
 from canter.rl.minibatches import shuffled_splits
 
 Metrics = dict[str, jax.Array]
@@ -22,22 +25,30 @@ class Fitting(NamedTuple):
     epochs: int
     parts: int  # Minibatches in an epoch.
     sequences: bool  # Deal out whole environments instead of rows, for a recurrent network.
-    key: jax.Array
+    pieces: tuple[int, int]  # A minibatch is cut into this many tasks, of this many pieces each.
+    context: Context
 
     def run(
         self, loss: Callable[..., Any], weights: Any, optimizer: Any, data: Any
     ) -> tuple[Any, Any, Metrics]:
-        """Minimises `loss(weights, *minibatch)`, for data with the axes [T, N]."""
+        """Minimises `loss(weights, batch, other)`, given that pair as `data` [T, N, ...]."""
         axis = int(self.sequences)
         if not self.sequences:
             data = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), data)
 
-        def step(carry: Any, indices: jax.Array | None) -> tuple[Any, Metrics]:
+        items, steps = data[0].weight.shape[axis], self.epochs * self.parts
+
+        def slope(weights: Any, indices: jax.Array) -> tuple[Any, jax.Array]:
+            chosen = data
+            if len(indices) < items:
+                chosen = jax.tree.map(lambda x: jnp.take(x, indices, axis, mode="clip"), data)
+            return jax.grad(loss, has_aux=True)(weights, *chosen), jnp.sum(chosen[0].weight)
+
+        def step(carry: Any, indices: jax.Array) -> tuple[Any, Metrics]:
             weights, optimizer = carry
-            minibatch = data
-            if indices is not None:
-                minibatch = jax.tree.map(lambda x: jnp.take(x, indices, axis, mode="clip"), data)
-            gradient, metrics = jax.grad(loss, has_aux=True)(weights, *minibatch)
+            gradient, metrics = mean_of_pieces(
+                functools.partial(slope, weights), indices, self.context.side_by_side
+            )
             flat, unflatten = ravel_pytree(gradient)
             norm = jnp.sqrt(jnp.sum(flat * flat))
             clipped = flat * (self.max_norm / jnp.maximum(norm, self.max_norm))
@@ -45,9 +56,7 @@ class Fitting(NamedTuple):
             weights = optax.apply_updates(weights, unflatten(-self.rate * direction))
             return (weights, optimizer), metrics | {"gradient_norm": norm}
 
-        items, steps = jax.tree.leaves(data)[0].shape[axis], self.epochs * self.parts
-        order = (
-            shuffled_splits(self.key, items, self.parts, self.epochs) if self.parts > 1 else None
-        )
-        carry, metrics = jax.lax.scan(step, (weights, optimizer), order, length=steps)
+        order = shuffled_splits(self.context.key, items, self.parts, self.epochs)
+        order = order.reshape(steps, *self.pieces, -1)
+        carry, metrics = jax.lax.scan(step, (weights, optimizer), order)
         return *carry, jax.tree.map(jnp.mean, metrics) | {"learning_rate": self.rate}

@@ -67,13 +67,13 @@ class PolicyActor(Actor):
         memory: jax.Array,
         noise: Any,
     ) -> tuple[jax.Array, jax.Array]:
-        outputs, memory = self.think(observation, memory)
+        _, outputs, memory = self.think(observation, memory)
         choices = self.policy.choices(outputs, mask)
         return choices.mode() if noise is None else choices.sample(noise), memory
 
     def think(self, observation: tuple[jax.Array, ...], memory: jax.Array) -> tuple[jax.Array, ...]:
-        """The policy tower's outputs, and the next memory."""
+        """The trunk's and the policy tower's outputs, and the next memory."""
         features = self.trunk.encoder(self.preprocessor(observation))
         if self.trunk.gru:
             features = memory = self.trunk.gru.step(features, memory)
-        return self.policy.tower(features), memory
+        return features, self.policy.tower(features), memory

@@ -19,7 +19,7 @@ Schedule: TypeAlias = Literal["constant", "linear", "cosine"]
 _PUBLISHED = {"clip_towers_apart": False, "normalize_values": False}
 
 
-def _divisor_near(number: int, target: float) -> int:
+def divisor_near(number: int, target: float) -> int:
     small = [d for d in range(1, int(number**0.5) + 1) if number % d == 0]
     return min(small + [number // d for d in small], key=lambda d: max(d / target, target / d))
 
@@ -120,7 +120,7 @@ class PPO(ActorCritic):
         rows = self.num_envs * self.rollout_length
         unit = self.rollout_length if self.recurrent else 1
         wanted = self.minibatch_size or min(256, rows / 4)
-        fitting = unit * _divisor_near(rows // unit, wanted / unit)
+        fitting = unit * divisor_near(rows // unit, wanted / unit)
         if self.minibatch_size not in (None, fitting):
             whole = f"be a multiple of rollout_length ({unit}) and " if self.recurrent else ""
             raise UsageError(
