@@ -1,6 +1,6 @@
 """Races Canter against its peers on the same work: python benchmarks/speed.py [RACE]...
 
-Each peer first runs in every configuration, and its fastest one is raced. Use an idle machine.
+Peers run in several configurations, and the one with the best median counts. Use an idle machine.
 """
 
 import argparse
@@ -13,8 +13,9 @@ from typing import Any
 import peers
 from measure import Figures, machine, measure, median
 
-REJAX = [{"library": "rejax", "pinned": pinned} for pinned in (False, True)]
-SBX = [{"library": "sbx-rl", "pinned": pinned} for pinned in (False, True)]
+JAX_THREADS = [{}, {"threads": 1}, {"pinned": True}]
+REJAX = [{"library": "rejax", **threads} for threads in JAX_THREADS]
+SBX = [{"library": "sbx-rl", **threads} for threads in JAX_THREADS]
 SB3 = [{"library": "stable-baselines3", "threads": threads} for threads in (1, None)]
 SB3_IN_PROCESSES = [{"library": "stable-baselines3", "threads": 1, "processes": True}]
 CONTRIB = [{"library": "sb3-contrib", "threads": threads} for threads in (1, None)]
@@ -30,16 +31,16 @@ class Race:
 
 RACES = {
     "jax": Race(
-        "`canter/CartPole-v1`", {"env": "canter/CartPole-v1", "steps": 4_000_000}, 4_000_000, REJAX
+        "`canter/CartPole-v1`", {"env": "canter/CartPole-v1", "steps": 4_000_000}, 2_000_000, REJAX
     ),
     "seeds": Race(
         "`canter/CartPole-v1`, 8 seeds",
         {"env": "canter/CartPole-v1", "steps": 1_000_000, "seeds": 8},
-        1_000_000,
+        400_000,
         REJAX,
     ),
     "gymnasium": Race(
-        "`CartPole-v1`", {"env": "CartPole-v1", "steps": 1_000_000}, 200_000, SB3 + SBX
+        "`CartPole-v1`", {"env": "CartPole-v1", "steps": 1_000_000}, 150_000, SB3 + SBX
     ),
     "recurrent": Race(
         "`CartPole-v1`, recurrent",
@@ -77,14 +78,17 @@ def run_peer(race: Race, peer: dict[str, Any]) -> Figures:
 
 def run_race(race: Race, repeats: int) -> str:
     print(race.title, file=sys.stderr)
-    best = max(race.peers, key=lambda peer: run_peer(race, peer).rate)
-    ours, theirs = [], []
+    trials = [(peer, [run_peer(race, peer)]) for peer in race.peers]
+    fastest = max(runs[0].rate for _, runs in trials)
+    contenders = [(peer, runs) for peer, runs in trials if runs[0].rate > 0.85 * fastest]
+    ours = []
     with tempfile.TemporaryDirectory() as cache:
         for index in range(repeats + 1):  # The first starts cold, and fills the cache.
             ours.append(measure("run_canter.py", {"settings": race.settings}, cache=Path(cache)))
             print(f"  canter: {ours[-1].rate:,.0f} steps/s", file=sys.stderr)
-            if index < repeats:
-                theirs.append(run_peer(race, best))
+            for configuration, runs in contenders if 0 < index < repeats else ():
+                runs.append(run_peer(race, configuration))
+    best, theirs = max(contenders, key=lambda contender: median(contender[1]).rate)
     cold, warm, peer = ours[0], median(ours[1:]), median(theirs)
     cells = [
         race.title,

@@ -16,6 +16,8 @@ def read() -> dict[str, Any]:
     job = json.loads(sys.argv[1])
     if job.get("pinned"):
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    if job.get("threads") == 1:
+        os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false"
     return job
 
 

@@ -71,6 +71,7 @@ def compiler_options(split: bool) -> dict[str, Any]:
     options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512, **_PATIENT}
     if not split:
         options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
+        options["xla_cpu_multi_thread_eigen"] = False
     return options
 
 
