@@ -125,6 +125,11 @@ class Entry:
             return np.reshape(self.space.starts, self.space.shape)
         return None
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether `pick` has nothing to do."""
+        return not self.path and self.offset is None
+
     def pick(self, observation: Any) -> Any:
         """This entry of an observation as the environment gave it, with choices from zero."""
         for key in self.path:

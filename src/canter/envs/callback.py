@@ -1,9 +1,9 @@
 """Steps host environments from inside a compiled program."""
 
 import itertools
-import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -15,29 +15,31 @@ from canter.envs.records import record_dtype, to_rows
 from canter.rows import TimeStep
 from canter.spaces import Array, EnvSpec
 
+# From actions to the next records, as bytes [environments, record size]. It never raises.
+Tick: TypeAlias = Callable[[np.ndarray], np.ndarray]
 
-class Host(Protocol):
-    def tick(self, actions: np.ndarray) -> np.ndarray:
-        """The records after one tick, as bytes [environments, record size]. Never raises."""
-
-
-_hosts: weakref.WeakValueDictionary[int, Host] = weakref.WeakValueDictionary()
+_hosts: dict[int, Tick] = {}
 _handles = itertools.count()
 
 
-def register(host: Host) -> int:
-    """A number by which a program finds `host`, so that the program itself names none."""
+def register(tick: Tick) -> int:
+    """A number by which a program finds `tick`, so that the program itself names none."""
     handle = next(_handles)
-    _hosts[handle] = host
+    _hosts[handle] = tick
     return handle
 
 
+def release(handle: int) -> None:
+    del _hosts[handle]
+
+
 def _tick_in_place(context: Any, out: Any, token: Any, actions: Any) -> None:
-    np.asarray(out[1])[...] = _hosts[np.asarray(token).item()].tick(np.asarray(actions))
+    # np.asarray would first try every other protocol, which takes several times as long.
+    out[1].__array__()[...] = _hosts[token.__array__().item()](actions.__array__())
 
 
 def _tick_by_copy(token: Any, actions: Any) -> tuple[Any, np.ndarray]:
-    return token, _hosts[np.asarray(token).item()].tick(np.asarray(actions)).copy()
+    return token, _hosts[np.asarray(token).item()](np.asarray(actions)).copy()
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,7 @@ class HostBatch:
         shards: Sequence[tuple[Shard, slice]],
         any_thread: bool,
     ) -> None:
-        self.handle = callback.register(self)
+        self.handle = callback.register(self.tick)
         self._spec, self._records, self._shards = spec, records, shards
         self._bytes = records.view(np.uint8).reshape(len(records), -1)
         self._continuous = isinstance(spec.action, Box)
@@ -146,5 +146,6 @@ class HostBatch:
         return self._rows(), self._records["success"].copy()
 
     def close(self) -> None:
+        callback.release(self.handle)
         for shard, _ in self._shards:
             shard.close()

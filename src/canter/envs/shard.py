@@ -46,11 +46,13 @@ class LocalShard:
         self._envs, self._spec, self._seeds, self._out, self._width = envs, spec, seeds, out, width
         self._start, self._owned = start, owned
         self._methods = [records.mask_method(env) for env in envs]
-        self._flags = out["flags"]
         # Views made once, because indexing costs as much as the copy.
-        self._rewards = [out["reward"][i : i + 1] for i in range(len(envs))]
+        self._flags, self._rewards = out["flags"].data, out["reward"].data
         self._slots = [
-            [(out[str(k)][i, ...], entry.pick) for k, entry in enumerate(spec.observations)]
+            [
+                (out[str(k)][i, ...], entry.space.shape, None if entry.is_whole else entry.pick)
+                for k, entry in enumerate(spec.observations)
+            ]
             for i in range(len(envs))
         ]
         self._evaluating = False
@@ -61,8 +63,8 @@ class LocalShard:
 
     def step(self, actions: bytes) -> None:
         self._tick += 1
-        batch = np.frombuffer(actions, self._spec.action_dtype).reshape(len(self._envs), -1)
         ended = self._ended
+        batch = np.frombuffer(actions, self._spec.action_dtype).reshape(len(ended), -1)
         for i, action in enumerate(self._spec.env_action(batch)):
             if not ended[i]:
                 self._step(i, action)
@@ -74,7 +76,7 @@ class LocalShard:
         result = self._envs[i].reset(seed=self._seeds(episode))
         try:
             observation, info = result
-            self._rewards[i][...], self._flags[i] = 0, FIRST
+            self._rewards[i], self._flags[i] = 0, FIRST
             self._store(i, observation)
         except Exception:
             records.check_reset(self._spec, result)
@@ -84,7 +86,8 @@ class LocalShard:
     def _step(self, i: int, action: Any) -> None:
         result = self._envs[i].step(action)
         try:
-            observation, self._rewards[i][...], terminated, truncated, info = result
+            observation, reward, terminated, truncated, info = result
+            self._rewards[i] = reward if type(reward) is float else np.asarray(reward).item()
             self._store(i, observation)
             if terminated or truncated:
                 self._flags[i], self._ended[i] = LAST | TERMINAL if terminated else LAST, True
@@ -100,9 +103,9 @@ class LocalShard:
             self._out["success"][i] = next(reported, UNREPORTED)
 
     def _store(self, i: int, observation: Any) -> None:
-        for slot, pick in self._slots[i]:
-            slot[...] = value = pick(observation)
-            if getattr(value, "shape", ()) != slot.shape and np.shape(value) != slot.shape:
+        for slot, shape, pick in self._slots[i]:
+            slot[...] = value = pick(observation) if pick else observation
+            if getattr(value, "shape", ()) != shape and np.shape(value) != shape:
                 raise ValueError("NumPy would broadcast it.")  # The caller words the message.
 
     def _read_mask(self, i: int, observation: Any, info: Any) -> None:

@@ -9,12 +9,12 @@ import os
 import pickle
 import select
 import signal
+import socket
 import subprocess
 import sys
 import time
 import traceback
 from collections.abc import Callable
-from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
 import cloudpickle
@@ -30,20 +30,30 @@ SPIN_SECONDS = 1e-3
 
 
 class _Channel:
-    def __init__(self, connection: Connection, spin: bool) -> None:
-        self.send = connection.send_bytes
-        self.close = connection.close
-        self._connection = connection
-        self._spin = spin
+    """Messages, each after its length. `multiprocessing`'s Connection is too slow for a tick."""
+
+    def __init__(self, connection: socket.socket, spin: bool) -> None:
+        self._connection, self._spin = connection, spin
+        self._reader = os.fdopen(connection.fileno(), "rb", closefd=False)
         self._poller = select.poll()
         self._poller.register(connection, select.POLLIN)
+
+    def send(self, message: bytes) -> None:
+        self._connection.sendall(len(message).to_bytes(8) + message)
 
     def receive(self) -> bytes:
         if self._spin:
             deadline = time.perf_counter() + SPIN_SECONDS
             while not self._poller.poll(0) and time.perf_counter() < deadline:
                 os.sched_yield()
-        return self._connection.recv_bytes()
+        size = int.from_bytes(self._reader.read(8))
+        message = self._reader.read(size)
+        if not 0 < size == len(message):
+            raise EOFError
+        return message
+
+    def close(self) -> None:
+        self._connection.close()
 
 
 class WorkerShard:
@@ -54,7 +64,9 @@ class WorkerShard:
         own = ("gymnasium.", "canter.")
         specs = [s for s in gymnasium.registry.values() if not str(s.entry_point).startswith(own)]
         job = cloudpickle.dumps((build, out, specs))
-        ours, theirs = Pipe()
+        ours, theirs = socket.socketpair()
+        for end in (ours, theirs):  # Whatever default timeout the program has set.
+            end.setblocking(True)
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-c", _BOOT, str(theirs.fileno()), str(int(spin)), *sys.path],
@@ -129,7 +141,7 @@ def serve() -> None:
     """A worker's life. It ends when the parent closes the connection or dies."""
     for number in (signal.SIGINT, signal.SIGTERM):  # Schedulers signal every process of a job.
         signal.signal(number, lambda *_: None)
-    channel = _Channel(Connection(int(sys.argv[1])), spin=sys.argv[2] == "1")
+    channel = _Channel(socket.socket(fileno=int(sys.argv[1])), spin=sys.argv[2] == "1")
     shard = None
     with contextlib.suppress(EOFError, OSError):
         job = channel.receive()
