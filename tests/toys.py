@@ -305,5 +305,5 @@ class JaxMasked:
         return state, observation, -1.0 * (action != allowed).any(), ends, False, info
 
 
-for _toy in (Counter, Sign, Mission, Lottery, Faulty, Chatty, MaskedCue, Unseeded):
+for _toy in (Counter, Sign, Mission, Lottery, Faulty, Chatty, MaskedCue, Unseeded, Picture):
     gymnasium.register(f"{_toy.__name__}-v0", entry_point=f"{__name__}:{_toy.__name__}")
