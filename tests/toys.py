@@ -2,12 +2,14 @@
 
 import os
 import sqlite3
+import time
+from pathlib import Path
 
 import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
 
 
 class Toy(gymnasium.Env):
@@ -233,6 +235,9 @@ class Faulty(Toy):
         self.steps += 1
         if self.fails("exception"):
             raise ZeroDivisionError("the user's own")
+        if self.fails("hang"):
+            Path("hung").touch()
+            time.sleep(600)
         if self.fails("crash"):
             os._exit(7)
         return np.nan if self.fails("reward") else 1.0, self.time == 7, False
@@ -271,6 +276,21 @@ class Tax(gymnasium.RewardWrapper):
 
     def reward(self, reward):
         return reward - self.rate
+
+
+class PartMasks(Toy):
+    """Its observation holds a mask with a part per dimension, each allowing one value."""
+
+    observation_space = Dict(action_mask=Tuple([MultiBinary(3)] * 2))
+    action_space = MultiDiscrete([3, 3])
+
+    def observe(self):
+        self.allowed = self.np_random.integers(3, size=2)
+        return {"action_mask": tuple(np.eye(3, dtype=np.int8)[self.allowed])}
+
+    def move(self, action):
+        assert (action == self.allowed).all(), "a forbidden action"
+        return 1.0, self.time == 3, False
 
 
 class JaxCounter:

@@ -1,8 +1,11 @@
+import dataclasses
+import importlib
 import subprocess
 import sys
 import threading
 from pathlib import Path
 
+import gymnasium
 import psutil
 import pytest
 import toys
@@ -41,16 +44,40 @@ def test_what_cannot_be_sent_is_refused():
         tiny(lambda: lock and toys.Counter(), env_workers=1)
 
 
-def test_workers_are_not_chosen_if_the_environment_would_differ_there(monkeypatch):
+@pytest.fixture
+def chosen(monkeypatch):
     monkeypatch.setattr("canter.envs.environment.WORKER_TICK_SECONDS", 1e-9)
     monkeypatch.setattr("canter.devices.core_count", lambda: 2)
+    return lambda env: open_environment(EnvSource.of(env)).choose_workers(None, 16, 10**9, 2)
 
-    def chosen():
-        return open_environment(EnvSource.of(toys.Lottery)).choose_workers(None, 16, 10**9, 2)
 
-    assert chosen() == 2
-    monkeypatch.setattr(toys.Lottery, "move", lambda *_: (5.0, False, False))
-    assert chosen() == 0
+def test_workers_are_not_chosen_once_the_program_has_changed_a_module(chosen, monkeypatch):
+    Path("prices.py").write_text("LATE = {'bonus': 1}")
+    Path("market.py").write_text(
+        "import prices\nfrom gymnasium.envs.classic_control import CartPoleEnv\n"
+        "class Market(CartPoleEnv): pass"
+    )
+    monkeypatch.syspath_prepend(".")
+    market = importlib.import_module("market")
+    assert chosen(market.Market) == 2
+    market.prices.LATE["bonus"] = 100  # No short trial would notice.
+    assert chosen(market.Market) == 0
+
+
+def test_nor_once_it_has_changed_one_of_gymnasiums(chosen, monkeypatch):
+    assert chosen("CartPole-v1") == chosen("HalfCheetah-v5") == chosen("LunarLander-v3") == 1
+    monkeypatch.setattr("gymnasium.envs.box2d.lunar_lander.MAIN_ENGINE_POWER", 20.0)
+    assert chosen("LunarLander-v3") == 0
+
+
+def test_nor_if_a_trial_there_goes_differently(chosen):
+    assert chosen(toys.Unseeded) == 0
+
+
+def test_workers_use_an_id_as_this_program_registered_it(monkeypatch):
+    spec = dataclasses.replace(gymnasium.spec("MountainCar-v0"), max_episode_steps=7)
+    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    assert set(tiny(spec.id, env_workers=1).episodes()["length"]) == {7}
 
 
 def test_a_script_needs_no_main_guard():

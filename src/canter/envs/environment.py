@@ -12,7 +12,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from canter import devices
-from canter.envs import probe, remote
+from canter.envs import module_state, probe, remote
 from canter.envs.callback import HostStepper
 from canter.envs.describe import describe
 from canter.envs.host import HostBatch
@@ -41,6 +41,8 @@ class Environment(abc.ABC):
     kind: str
     fixed_count: int | None = None  # A VectorEnv comes with its number of environments.
     episode_limit: int | None = None
+    placement = ""  # Why it gets no workers, if they would have paid.
+    may_die = False  # Whether it could have processes of its own, which a signal would end.
 
     def stepper(self, count: int) -> Stepper:
         return HostStepper(self.spec, count, in_place=devices.on_cpu())
@@ -101,9 +103,9 @@ class GymnasiumEnvironment(Environment):
     kind = "Gymnasium environment"
 
     def __init__(self, source: EnvSource, env: Any, keys: Sequence[str]) -> None:
-        self.source = source
+        self.source, self.may_die = source, not source.is_stock
         self._trial = probe.try_out(env, describe(*_spaces(env), keys))
-        self.spec = self._trial.spec
+        self.spec, self._module = self._trial.spec, type(env.unwrapped).__module__
         self.episode_limit = getattr(env.spec, "max_episode_steps", None)
 
     def choose_workers(self, wanted: int | None, count: int, steps: int, cores: int) -> int:
@@ -118,7 +120,10 @@ class GymnasiumEnvironment(Environment):
             workers = min(count, cores, int(count * seconds / WORKER_TICK_SECONDS))
         if workers < min(2, cores) or devices.core_count() == 1 == workers:
             return 0
-        if steps * seconds < WORKER_TOTAL_SECONDS or not self._same_in_a_worker:
+        if steps * seconds < WORKER_TOTAL_SECONDS:
+            return 0
+        if not self._same_in_a_worker:
+            self.placement = ", in this process because a worker's copy would differ"
             return 0
         # One of Gymnasium's own can step on any thread, so this process takes a share.
         return workers - 1 if self.source.is_stock and workers > 1 else workers
@@ -126,7 +131,9 @@ class GymnasiumEnvironment(Environment):
     @functools.cached_property
     def _same_in_a_worker(self) -> bool:
         """A copy in another process misses whatever the user's program changed in this one."""
-        return self.source.is_stock or remote.behaves_alike(self.source, self._trial)
+        if self.source.is_stock:
+            return module_state.is_pristine(self._module)
+        return remote.behaves_alike(self.source, self._trial)
 
     def batch(self, count: int, seeds: EpisodeSeeds, workers: int = 0, alone: bool = True) -> Batch:
         records = np.zeros(count, record_dtype(self.spec))
@@ -147,7 +154,7 @@ class GymnasiumEnvironment(Environment):
 
 
 class VectorEnvironment(Environment):
-    kind = "VectorEnv"
+    kind, may_die = "VectorEnv", True
 
     def __init__(self, source: EnvSource, envs: Any, keys: Sequence[str]) -> None:
         self.source, self.fixed_count = source, envs.num_envs

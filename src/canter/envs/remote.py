@@ -2,13 +2,14 @@
 
 import contextlib
 import functools
+import sys
 import types
 from typing import Any
 
 import cloudpickle
 import numpy as np
 
-from canter.envs import probe
+from canter.envs import module_state, probe
 from canter.envs.protocol import EpisodeSeeds
 from canter.envs.shard import LocalShard
 from canter.envs.source import EnvSource
@@ -40,17 +41,26 @@ def check_portable(source: EnvSource) -> None:
 
 
 def behaves_alike(source: EnvSource, trial: probe.Trial) -> bool:
-    """Whether a copy in a worker process repeats the trial that was made in this one."""
+    """Whether a copy in a worker repeats this process's trial, from modules in the same state."""
     try:
         build = functools.partial(_repeat_trial, source, trial)
         with contextlib.closing(WorkerShard(build, np.zeros(1), spin=False)) as worker:
-            return bool(worker.call("fingerprint") == trial.fingerprint)
+            fingerprint, digests = worker.call("report")
+        return fingerprint == trial.fingerprint and all(
+            module_state.digest(sys.modules[name]) == digest
+            for name, digest in digests.items()
+            if name in sys.modules
+        )
     except Exception:  # Whatever the reason, the environment still works in this process.
         return False
 
 
 def _repeat_trial(source: EnvSource, trial: probe.Trial, out: np.ndarray) -> Any:
     env = source.make()
-    return types.SimpleNamespace(
-        fingerprint=lambda: probe.try_out(env, trial.spec, trial.steps).fingerprint, close=env.close
-    )
+
+    def report() -> tuple[int, dict[str, int]]:
+        fingerprint = probe.try_out(env, trial.spec, trial.steps).fingerprint
+        names = module_state.modules_behind(env) & sys.modules.keys()
+        return fingerprint, {name: module_state.digest(sys.modules[name]) for name in names}
+
+    return types.SimpleNamespace(report=report, close=env.close)

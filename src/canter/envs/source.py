@@ -17,6 +17,7 @@ from canter.registration import NATIVE_ENVS
 Wrapper: TypeAlias = str | Callable[[Any], Any]
 
 _EXTRAS = ("mujoco", "box2d")
+_FLAGS = {"env": "--env", "env_args": "--env-arg", "wrappers": "--wrapper"}
 
 
 def is_jax_env(env: Any) -> bool:
@@ -119,6 +120,8 @@ class EnvSource:
         for wrapper in listed:
             if not callable(wrapper):
                 _parse_wrapper(str(wrapper))
+        if isinstance(env, str):  # As in Gymnasium, the version may be left out.
+            env = next((name for name in NATIVE_ENVS if name.rpartition("-v")[0] == env), env)
         return cls(env, parse_args(args or {}), tuple(listed))
 
     @property
@@ -132,7 +135,8 @@ class EnvSource:
         """Whether this is one of Gymnasium's own, which holds none of the user's code or state."""
         spec = gymnasium.registry.get(self.env) if isinstance(self.env, str) else None
         own = spec is not None and str(spec.entry_point).startswith("gymnasium.envs.")
-        return own and not self.wrappers and "render_mode" not in self.args
+        wrapped = self.wrappers or (spec and spec.additional_wrappers)
+        return own and not wrapped and "render_mode" not in self.args
 
     def to_text(self) -> dict[str, Any]:
         """How config and policy files hold it. `from_python` lists the parts that have no text."""
@@ -152,11 +156,11 @@ class EnvSource:
     def from_text(cls, stored: Mapping[str, Any], **given: Any) -> "EnvSource":
         """The inverse of `to_text`. Given parts replace the stored ones, and arguments merge."""
         parts = {key: value for key, value in given.items() if value is not None}
-        if lacking := [key for key in stored.get("from_python", ()) if key not in parts]:
+        if lacking := [k for k in _FLAGS if k in stored.get("from_python", ()) and k not in parts]:
             raise UsageError(
                 f"This was trained on {stored.get('env')} as given in Python, which a file cannot "
                 f"hold. Pass {' and '.join(f'{key}=' for key in lacking)} again in Python, or "
-                "name an environment with --env."
+                f"give {' and '.join(_FLAGS[key] for key in lacking)}."
             )
         if "env" not in parts and "env" not in stored:
             raise UsageError("No environment is given. Name one, such as CartPole-v1.")

@@ -14,6 +14,7 @@ import subprocess
 import sys
 import time
 import traceback
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -27,6 +28,14 @@ _STEP, _CALL, _DONE, _FAILED = b"s", b"c", b"d", b"f"
 # Waking a sleeping core takes longer than stepping a simple environment, so both sides keep
 # polling this long before they sleep.
 SPIN_SECONDS = 1e-3
+
+_processes: weakref.WeakSet[subprocess.Popen[bytes]] = weakref.WeakSet()
+
+
+def kill_all() -> None:
+    """Frees whatever is waiting for a worker."""
+    for process in list(_processes):
+        process.kill()
 
 
 class _Channel:
@@ -60,10 +69,8 @@ class WorkerShard:
     """Runs the shard that `build(out)` returns in another process, and mirrors its records."""
 
     def __init__(self, build: Callable[[np.ndarray], Any], out: np.ndarray, spin: bool) -> None:
-        # The user's program may have registered the environment's id.
-        own = ("gymnasium.", "canter.")
-        specs = [s for s in gymnasium.registry.values() if not str(s.entry_point).startswith(own)]
-        job = cloudpickle.dumps((build, out, specs))
+        # The user's program may have registered the environment's id, or registered it anew.
+        job = cloudpickle.dumps((build, out, dict(gymnasium.registry)))
         ours, theirs = socket.socketpair()
         for end in (ours, theirs):  # Whatever default timeout the program has set.
             end.setblocking(True)
@@ -75,6 +82,7 @@ class WorkerShard:
                 process_group=0,  # Ctrl-C is for the parent, which still needs its workers.
                 env={"OMP_NUM_THREADS": "1", **os.environ, "JAX_PLATFORMS": "cpu"},
             )
+        _processes.add(self._process)
         self._channel = _Channel(ours, spin)
         self._out = out.view(np.uint8).data
         self._job: bytes | None = job  # Sent at first use, so that start-up overlaps other work.
@@ -150,7 +158,7 @@ def serve() -> None:
                 if shard is None:
                     build, out, specs = pickle.loads(job)
                     out = out.copy()
-                    gymnasium.registry.update({spec.id: spec for spec in specs})
+                    gymnasium.registry.update(specs)
                     shard = build(out)
                 if message[:1] == _STEP:
                     shard.step(message[1:])

@@ -42,7 +42,8 @@ class Plan:
 
     def describe(self) -> list[str]:
         spec, count = self.environment.spec, self.agent.settings.num_envs
-        place = f", with {_count(self.workers, 'worker process')}" if self.workers else ""
+        workers = f", with {_count(self.workers, 'worker process')}"
+        place = workers if self.workers else self.environment.placement
         device = jax.local_devices()[0]
         cores = f"CPU, {_count(devices.core_count(), 'core')}"
         sharing = f"{_count(self.threads, 'seed')} at a time"
