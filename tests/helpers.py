@@ -35,11 +35,11 @@ def command(*words, **options):
     return subprocess.run([*COMMAND, *words], capture_output=True, text=True, **options)
 
 
-def wait_for(condition, seconds=120):
+def wait_for(condition, seconds=120, pause=0.002):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.002)
+        time.sleep(pause)
 
 
 def results(run, seed=0, logs=("episodes.csv", "metrics.csv")):

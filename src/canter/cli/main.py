@@ -41,7 +41,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _fail(message: str, status: int) -> int:
-    print(message, file=sys.stderr)
+    try:
+        print(message, file=sys.stderr, flush=True)
+    except (
+        OSError
+    ):  # Ctrl-C also ends `tee`. Python would try again at exit, and change the status.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     return status
 
 

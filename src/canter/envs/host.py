@@ -25,9 +25,9 @@ HISTORY_BYTES = 2**27
 class HostBatch:
     """`shards` pairs each shard with its part of `records`; one that steps here comes last.
 
-    XLA may run a callback on any thread, and some simulators are tied to the one that made them.
-    Unless `any_thread` holds, the program therefore runs on a helper thread, and its steps are
-    passed back to the thread that calls `serve`.
+    The program runs on a helper thread, which leaves the caller's free for signals. XLA may run a
+    callback on any thread, and some simulators are tied to the one that made them, so unless
+    `any_thread` holds, steps are passed back to the thread that calls `serve`.
     """
 
     def __init__(
@@ -78,7 +78,7 @@ class HostBatch:
         return self._bytes
 
     def serve(self, program: Callable[[], Result]) -> tuple[Result, BaseException | None]:
-        result = program() if self._any_thread else self._serve_from_queue(program)
+        result = self._serve_from_queue(program)
         if self._error is None:
             self._forget_ended_episodes()
         return result, self._error

@@ -46,6 +46,14 @@ def find_mask(observation: Any, info: Any, method: Callable[[], Any] | None = No
     return method() if method else None
 
 
+def find_masks(observations: Any, info: Any, method: Callable[[], Any] | None = None) -> Any:
+    """The same for a batch: a mask per environment, or None."""
+    parts = find_mask(observations, {})
+    if isinstance(parts, tuple):  # A batch of Tuples is a tuple of batches.
+        return list(zip(*parts, strict=True))
+    return find_mask(observations, info, method)
+
+
 def mask_method(env: Any) -> Callable[[], Any] | None:
     return env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
 
@@ -53,7 +61,7 @@ def mask_method(env: Any) -> Callable[[], Any] | None:
 def missing_mask() -> UsageError:
     return UsageError(
         "The environment gives an action mask at some steps and not at others. Give one with "
-        "every observation, also from reset(), or use an action_masks() method."
+        "every observation, also from reset()."
     )
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
 
 from canter.envs import records
 from canter.envs.protocol import SUCCESS_KEYS, UNREPORTED, EpisodeSeeds
@@ -60,7 +60,7 @@ class VectorShard:
         reported = (np.asarray(info[key], bool) for key in SUCCESS_KEYS if key in info)
         self._out["success"] = next(reported, UNREPORTED)
         if self._spec.masked:
-            masks = records.find_mask(observation, info, self._method)
+            masks = records.find_masks(observation, info, self._method)
             for i, ended in enumerate(self._out["flags"] & LAST):
                 if not ended and (masks is None or masks[i] is None):
                     raise records.missing_mask()
@@ -88,4 +88,6 @@ class VectorShard:
 
     def close(self) -> None:
         if self._owned:
-            self._envs.close()
+            self._envs.close(
+                **{"terminate": True} if isinstance(self._envs.unwrapped, AsyncVectorEnv) else {}
+            )

@@ -1,6 +1,7 @@
 """Progress on standard error: one line that redraws in a terminal or notebook, else plain lines."""
 
 import collections
+import contextlib
 import shutil
 import sys
 import threading
@@ -16,6 +17,11 @@ RECENT_EPISODES = 50
 REDRAW_SECONDS, LINE_SECONDS = 0.2, 5.0
 
 
+def _write(text: str) -> None:
+    with contextlib.suppress(OSError):  # A closed pipe or terminal must not cost the run.
+        print(text, end="", file=sys.stderr, flush=True)
+
+
 def short(number: float) -> str:
     for unit, size in (("B", 1e9), ("M", 1e6), ("k", 1e3)):
         if number >= 0.9995 * size:
@@ -26,13 +32,9 @@ def short(number: float) -> str:
 def duration(seconds: float) -> str:
     minutes, seconds = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)
-    return (
-        f"{hours}h{minutes:02}m"
-        if hours
-        else f"{minutes}m{seconds:02}s"
-        if minutes
-        else f"{seconds}s"
-    )
+    if hours:
+        return f"{hours}h{minutes:02}m"
+    return f"{minutes}m{seconds:02}s" if minutes else f"{seconds}s"
 
 
 def curve(values: Sequence[float]) -> str:
@@ -75,7 +77,7 @@ class Progress:
         """A message that is shown even when progress is not."""
         with self._lock:
             self.clear()
-            print(text, file=sys.stderr, flush=True)
+            _write(f"{text}\n")
 
     def show(self, *lines: str) -> None:
         if self._visible and lines:
@@ -83,7 +85,7 @@ class Progress:
 
     def clear(self) -> None:
         if self._width:
-            print(f"\r{' ' * self._width}\r", end="", file=sys.stderr, flush=True)
+            _write(f"\r{' ' * self._width}\r")
             self._width = 0
 
     def begin(self, seed: int, step: int) -> None:
@@ -126,7 +128,7 @@ class Progress:
         line = "  ".join(parts)
         if self._redraws:
             line = line[: shutil.get_terminal_size().columns - 1]
-            print(f"\r{line:<{self._width}}", end="", file=sys.stderr, flush=True)
+            _write(f"\r{line:<{self._width}}")
             self._width = len(line)
         else:
             self.say(line)

@@ -78,7 +78,7 @@ class _Trainer:
             self.progress.say(
                 f"Seed {self.seed}: {lost.sum()} of {len(lost)} open episodes could not be "
                 "replayed from their seeds and actions, so new episodes start there. Learning "
-                "continues, but not exactly as an unbroken run would. `canter check` shows why."
+                "continues, but not exactly as an unbroken run would."
             )
         return state._replace(rows=state.rows._replace(last=state.rows.last | lost))
 
@@ -91,7 +91,16 @@ class _Trainer:
         while ledger.step < settings.steps and not (halted or stop.is_set()):
             next_row = (ledger.logged_step // settings.log_every + 1) * settings.log_every
             next_row = min(next_row, settings.steps)
-            trace = self._chunk(next_row - ledger.step, updates)
+            # Ctrl-C also reaches a simulator's own processes, which fails the chunk under way.
+            before = self._snapshot() if self.plan.environment.may_die else None
+            try:
+                trace = self._chunk(next_row - ledger.step, updates)
+            except (Exception, KeyboardInterrupt):
+                if not (before and stop.is_set()):
+                    raise
+                self.state, envs = before
+                self._save(envs)
+                return
             episodes = ledger.add(trace)
             self.logs.add_episodes(episodes)
             self.progress.advance(self.seed, ledger.step, episodes.returns)
@@ -137,10 +146,14 @@ class _Trainer:
         actor = agent.actor(self.state.agent)
         if not all(np.isfinite(np.asarray(leaf)).all() for leaf in jax.tree.leaves(actor)):
             raise faults.diverged("the policy's weights", self.seed, self.ledger.step)
-        origin = {"step": self.ledger.step, "observation_keys": config.run.observation_keys}
+        origin = {name: getattr(config.run, name) for name in ("observation_keys", "env_workers")}
+        origin["step"] = self.ledger.step
         return Policy(agent, actor, config.source.to_text() | origin)
 
-    def _save(self) -> None:
+    def _snapshot(self) -> tuple[RunState, dict[str, np.ndarray]]:
+        return jax.device_put(self.state, may_alias=False), self.batch.snapshot()
+
+    def _save(self, envs: dict[str, np.ndarray] | None = None) -> None:
         policy = self._policy()
         checkpoint = Checkpoint(
             config=self.plan.config.values(),
@@ -148,7 +161,7 @@ class _Trainer:
             ledger=self.ledger.to_json(),
             log_sizes=self.logs.sync(),
             state=storage.to_arrays(self.state),
-            envs=self.batch.snapshot(),
+            envs=envs or self.batch.snapshot(),
         )
         write_checkpoint(self.folder, checkpoint)
         policy.save(self.folder / directory.POLICY)

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
+from canter.envs import worker
 from canter.training.plan import Plan
 from canter.training.progress import Progress
 from canter.training.seed import Callback, train_seed
@@ -28,8 +29,9 @@ def stop_on_signals() -> Iterator[threading.Event]:
         if len(times) == 1:
             stop.set()
             with contextlib.suppress(OSError):  # Unlike print, this is safe in a handler.
-                os.write(2, b"\nSaving after this update. Ctrl-C again abandons it.\n")
+                os.write(2, b"\nSaving after this update. Ctrl-C again drops it.\n")
         elif number == signal.SIGINT and times[-1] - times[0] > IMPATIENT_AFTER_SECONDS:
+            worker.kill_all()
             raise KeyboardInterrupt
 
     on_main_thread = threading.current_thread() is threading.main_thread()
