@@ -166,6 +166,15 @@ def reject_unknown(names: Iterable[str], known: Iterable[str], where: str) -> No
 class Settings:
     """Base of all settings: values are converted and checked on construction."""
 
+    def __new__(cls, **given: Any) -> Self:
+        self = super().__new__(cls)
+        vars(self)["_given"] = set(given)
+        return self
+
+    def given(self) -> dict[str, Any]:
+        """The settings that were named, as opposed to left at their defaults."""
+        return {name: getattr(self, name) for name in vars(self)["_given"]}
+
     def __post_init__(self) -> None:
         for name, field in self.fields().items():
             object.__setattr__(self, name, field.convert(getattr(self, name)))
@@ -178,4 +187,4 @@ class Settings:
         return {name: getattr(self, name) for name in self.fields()}
 
     def replace(self, **changes: Any) -> Self:
-        return dataclasses.replace(self, **changes)
+        return type(self)(**self.given() | changes)

@@ -128,3 +128,37 @@ def test_a_gymnasium_environment_may_call_jax():
 def test_a_vector_that_hides_its_final_observations_is_refused():
     with pytest.raises(canter.UsageError, match="NEXT_STEP"):
         tiny(VectorWrapper(vector(SyncVectorEnv, AutoresetMode.SAME_STEP)), num_envs=2)
+
+
+def test_a_batch_of_masks_in_parts_keeps_its_axes():
+    run = tiny(lambda: VectorWrapper(vector(SyncVectorEnv, make=toys.PartMasks)), num_envs=2)
+    batch = {"action_mask": (np.eye(3)[[0, 1]], np.eye(3)[[2, 2]])}
+    assert run.policy().predict(batch)[0].tolist() == [[0, 2], [1, 2]]
+
+
+def test_a_jax_environment_is_never_stepped_from_a_blank_or_ended_state():
+    seen = set()
+
+    class Watched(toys.JaxCounter):
+        def reset(self, key):
+            return 1, jax.numpy.zeros(1), {}
+
+        def step(self, time, action, key):
+            jax.debug.callback(lambda x: seen.add(int(x)), time)
+            early = jax.random.bernoulli(key)
+            return time + 1, jax.numpy.zeros(1), 1.0, early | (time == 2), False, {}
+
+    assert 1 < spy_on(Watched())[0].returns[0] < 2
+    assert seen == {1, 2}
+
+
+def test_a_jax_mask_that_reset_lacks_is_refused():
+    class Late(toys.JaxMasked):
+        def reset(self, key):
+            return *super().reset(key)[:2], {}
+
+        def step(self, state, action, key):
+            return toys.JaxMasked().step(state, action, key)
+
+    with pytest.raises(canter.UsageError, match="also from reset"):
+        tiny(Late())

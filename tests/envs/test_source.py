@@ -5,7 +5,7 @@ from gymnasium.spaces import Dict, Discrete
 from helpers import POLE, spy_on, tiny
 
 import canter
-from canter.envs.source import parse_args
+from canter.envs.source import EnvSource, parse_args
 
 
 def test_arguments_are_literals_or_words():
@@ -62,3 +62,13 @@ def test_mistakes_are_named_and_leave_no_run(env, settings, message, tmp_path):
     with pytest.raises(canter.UsageError, match=message):
         tiny(env, out="run", **settings)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_jax_environments_version_may_be_left_out():
+    assert EnvSource.of("canter/CartPole").env == POLE
+
+
+def test_a_folder_that_cannot_be_made_is_named(tmp_path):
+    (tmp_path / "runs").touch()
+    with pytest.raises(canter.UsageError, match="Choose a folder with --out"):
+        tiny()

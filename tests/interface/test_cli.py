@@ -40,6 +40,7 @@ def test_arguments_and_wrappers_are_kept_and_may_be_changed_in_eval(ask):
     env = ["toys:Counter-v0", "--env-arg", "length=4", "--wrapper", "toys:Tax(rate=3)"]
     assert ask("train", "ppo", *env, *SMALL, "--out", "run")["returns"] == [-8]
     assert ask("eval", "run", "--env-arg", "length=2")["returns"] == [-4]
+    assert ask("eval", "run", "--env", "Counter-v0")["returns"] == [-8]
 
 
 def test_success_is_reported_where_info_has_it(ask):

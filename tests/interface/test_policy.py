@@ -102,3 +102,9 @@ def test_a_file_never_causes_an_import(policy, header, remedy, capsys):
     assert main(["eval", str(FILE)]) == 2
     assert remedy in capsys.readouterr().err
     assert not Path("imported").exists()
+
+
+def test_a_tilde_means_home(policy, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    policy.save("~/policy.safetensors")
+    assert canter.load_policy(tmp_path / "home" / FILE).origin["env"] == "Pendulum-v1"

@@ -48,6 +48,7 @@ def test_patches_compute_the_same_convolution_as_the_primitive(kernel, stride):
         ((3, 210, 160), "auto", Picture(210, 160, 3, True)),
         ((7, 7, 20), "auto", Picture(7, 7, 20, False)),
         ((84, 84), "auto", Picture(84, 84, 1, False)),
+        ((4, 96, 96, 3), "auto", Picture(96, 96, 12, False)),
         ((5, 5), "auto", None),
         ((5, 5, 5), "channels_first", Picture(5, 5, 5, True)),
         ((84, 84, 4), "flat", None),

@@ -72,3 +72,9 @@ def test_unreadable_files(data, message):
     Path("a.toml").write_bytes(data)
     with pytest.raises(UsageError, match=message):
         read_toml(Path("a.toml"))
+
+
+def test_a_typed_setting_wins_even_if_it_equals_its_default():
+    given = {"algorithm": canter.PPO(clip_values=False), "env": POLE, "preset": "mujoco"}
+    chosen = Config.merge({}, given).algorithm
+    assert (chosen.clip_values, chosen.normalize_rewards) == (False, True)

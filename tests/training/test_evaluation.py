@@ -46,3 +46,14 @@ def test_a_policy_moves_between_our_port_and_gymnasiums_original():
     assert np.median(ours.returns) == pytest.approx(np.median(theirs.returns), rel=0.15)
     with pytest.raises(canter.UsageError, match=r"does not fit Acrobot-v1.*trained on canter/"):
         canter.evaluate(policy, "Acrobot-v1")
+
+
+def test_it_makes_no_more_copies_than_training_did():
+    only = toys.Counter()
+    assert tiny(lambda: only, num_envs=1, minibatch_size=16).returns == [3]
+
+
+@pytest.mark.parametrize("limit", [-1, 1e3])
+def test_any_spelling_of_a_time_limit_works(limit):
+    result = canter.evaluate(tiny().policy(), POLE, env_args={"max_episode_steps": limit})
+    assert result.lengths.min() > 5

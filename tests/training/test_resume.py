@@ -27,8 +27,9 @@ def halfway(seed, step, metrics, policy):
 def launch():
     processes = []
 
-    def start(*words):
-        processes.append(subprocess.Popen([*COMMAND, *words], stderr=subprocess.PIPE, text=True))
+    def start(*words, program=COMMAND):
+        options = {"stderr": subprocess.PIPE, "text": True, "start_new_session": True}
+        processes.append(subprocess.Popen([*program, *words], **options))
         return processes[-1]
 
     yield start
@@ -78,8 +79,41 @@ def test_a_signal_saves_and_a_second_writer_is_refused(launch, number, env):
     errors = process.communicate()[1]
     assert process.returncode == 130
     assert "canter resume run" in errors and "Traceback" not in errors
+    assert saved_all_that_was_logged()
+
+
+def saved_all_that_was_logged():
     run = canter.load_run("run")
-    assert run.policy().origin["step"] >= run.episodes()["step"][-1] > 0
+    return run.policy().origin["step"] >= run.episodes()["step"][-1] > 0
+
+
+def test_a_closed_pipe_does_not_cost_the_save(launch):
+    process = launch("train", "ppo", POLE, "--out", "run", "--steps", "1e9", *flags(TINY))
+    process.stderr.close()
+    wait_for(lambda: logged() > 100)
+    process.send_signal(signal.SIGINT)
+    assert process.wait(60) == 130
+    assert saved_all_that_was_logged()
+
+
+def test_ctrl_c_saves_although_it_ends_the_simulators_processes(launch):
+    code = "import canter, gymnasium as g; envs = g.make_vec('CartPole-v1', 4, 'async')\n"
+    code += f"canter.train('ppo', envs, out='run', steps=1e9, **{TINY})"
+    process = launch("-c", code, program=COMMAND[:1])
+    wait_for(lambda: logged() > 100)
+    os.killpg(process.pid, signal.SIGINT)
+    assert "Interrupted and saved" in process.communicate(timeout=60)[1]
+    assert saved_all_that_was_logged()
+
+
+@pytest.mark.parametrize("more", [{"env_workers": 0}, {"env_workers": 1, "seeds": 2}])
+def test_a_second_ctrl_c_ends_a_step_that_hangs(launch, more):
+    env = ["toys:Faulty-v0", "--env-arg", "fault=hang"]
+    process = launch("train", "ppo", *env, "--out", "run", *flags(TINY | more))
+    wait_for(lambda: Path("hung").exists() and logged() > 100)
+    wait_for(lambda: process.send_signal(signal.SIGINT) or process.poll() is not None, pause=1.5)
+    assert process.returncode == 130
+    assert saved_all_that_was_logged()
 
 
 @pytest.mark.parametrize("env", ["HalfCheetah-v5", "LunarLander-v3", "Taxi-v4", "Blackjack-v1"])
@@ -143,6 +177,8 @@ def test_an_environment_from_python_is_passed_again():
     tiny(toys.Lottery, out="run", callback=halfway)
     with pytest.raises(UsageError, match="Pass env= again"):
         resume()
+    with pytest.raises(UsageError, match=r"env_args .* cannot become"):
+        resume(env=toys.Lottery, env_args={"cost": 1})
     assert results(resume(env=toys.Lottery)) == results(tiny(toys.Lottery))
 
 
@@ -186,3 +222,11 @@ def test_train_never_overwrites():
     with pytest.raises(UsageError, match="not an empty folder"):
         tiny(out="run/seed-0")
     assert results("run") == before
+
+
+def test_only_seeds_that_never_began_can_be_dropped():
+    config = tiny(out="run", seeds=2).path / "config.toml"
+    config.write_text(config.read_text().replace("seeds = 2", "seeds = 200"))
+    with pytest.raises(UsageError, match="cannot fall to 1"):
+        resume(seeds=1)
+    assert resume(seeds=2).seeds == [0, 1]

@@ -39,7 +39,7 @@ def _final(run: Run) -> Outcome:
 def _source_to_evaluate(stored: Mapping[str, Any], trusted: bool, **given: Any) -> EnvSource:
     """Another environment starts afresh. The same one keeps its arguments and wrappers."""
     env = given["env"]
-    if env is not None and env != stored.get("env"):
+    if env is not None and env.split(":")[-1] != str(stored.get("env")).split(":")[-1]:
         return EnvSource.from_text({}, **given)
     if not trusted:
         if env is None and ":" in f"{stored.get('env')}{stored.get('env_args', '')}":

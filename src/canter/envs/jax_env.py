@@ -13,7 +13,7 @@ import numpy as np
 
 from canter.envs.describe import describe
 from canter.envs.protocol import SUCCESS_KEYS, UNREPORTED, EpisodeSeeds, Result
-from canter.envs.records import find_mask
+from canter.envs.records import find_mask, missing_mask
 from canter.errors import UsageError
 from canter.rows import TimeStep
 from canter.spaces import Array, EnvSpec
@@ -85,9 +85,11 @@ class JaxStepper:
                     "Make the two agree."
                 )
             entries.append(value)
-        mask = None
-        if self.spec.masked:
-            parts = [jnp.ravel(part) for part in jax.tree.leaves(find_mask(observation, info))]
+        mask = find_mask(observation, info) if self.spec.mask_parts else None
+        if (mask is not None) != self.spec.masked:
+            raise missing_mask()
+        if mask is not None:
+            parts = [jnp.ravel(part) for part in jax.tree.leaves(mask)]
             self.spec.flat_mask(np.zeros(sum(part.size for part in parts)))  # Checks the size.
             mask = jnp.concatenate(parts).astype(bool)
         dtypes = ("float32", "bool", "bool", "bool")
@@ -134,10 +136,10 @@ class JaxStepper:
 
     def step(self, state: Any, last: Array, action: Array, inputs: Any) -> tuple[Any, TimeStep]:
         def one(state: Any, last: Array, action: Array, key: Array, fresh: Any) -> Any:
-            moved = self.step_one(state, action, key)[:2]
-            return jax.tree.map(
-                functools.partial(jnp.where, last), fresh or self.reset_one(key), moved
-            )
+            fresh, pick = fresh or self.reset_one(key), functools.partial(jnp.where, last)
+            # Every environment takes a step, but none from an ended state, where it might hang.
+            moved = self.step_one(jax.tree.map(pick, fresh[0], state), action, key)[:2]
+            return jax.tree.map(pick, fresh, moved)
 
         return jax.vmap(one)(state, last, action, *inputs)
 
@@ -155,10 +157,12 @@ def _begin(stepper: JaxStepper, seeds: Array) -> tuple[Any, TimeStep]:
 
 @functools.partial(jax.jit, static_argnums=0)
 def _advance(stepper: JaxStepper, playing: Any, action: Array) -> tuple[Any, TimeStep, Array]:
-    state, keys = playing
-    step_keys = jax.vmap(jax.random.fold_in)(keys, state[1])
-    state, rows, success = jax.vmap(stepper.step_one)(state, action, step_keys)
-    return (state, keys), rows, success
+    def one(state: Any, action: Array, key: Array) -> Any:
+        moved, row, success = stepper.step_one(state, action, jax.random.fold_in(key, state[1]))
+        return jax.tree.map(functools.partial(jnp.where, row.last), state, moved), row, success
+
+    state, rows, success = jax.vmap(one)(playing[0], action, playing[1])
+    return (state, playing[1]), rows, success
 
 
 class JaxBatch:

@@ -47,7 +47,8 @@ class LocalShard:
         self._start, self._owned = start, owned
         self._methods = [records.mask_method(env) for env in envs]
         # Views made once, because indexing costs as much as the copy.
-        self._flags, self._rewards = out["flags"].data, out["reward"].data
+        self._flags: Any = out["flags"].data
+        self._rewards: Any = out["reward"].data
         self._slots = [
             [
                 (out[str(k)][i, ...], entry.space.shape, None if entry.is_whole else entry.pick)
@@ -99,7 +100,7 @@ class LocalShard:
         if self._spec.masked or MASK_KEY in info:
             self._read_mask(i, observation, info)
         if self._evaluating:
-            reported = (bool(info[key]) for key in SUCCESS_KEYS if key in info)
+            reported = (np.all(info[key]) for key in SUCCESS_KEYS if key in info)
             self._out["success"][i] = next(reported, UNREPORTED)
 
     def _store(self, i: int, observation: Any) -> None:

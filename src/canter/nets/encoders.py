@@ -25,7 +25,11 @@ def _channels_last(entry: Entry, picture: Picture | None, x: jax.Array) -> jax.A
         return x
     if len(entry.space.shape) == 2:
         return x[..., None]
-    return jnp.moveaxis(x, -3, -1) if picture.channels_first else x
+    x = jnp.moveaxis(x, -3, -1) if picture.channels_first else x
+    if len(entry.space.shape) == 4:  # A stack of frames.
+        x = jnp.moveaxis(x, -4, -2)
+        x = x.reshape(*x.shape[:-2], -1)
+    return x
 
 
 class Preprocessor(eqx.Module):

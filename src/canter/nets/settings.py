@@ -70,15 +70,16 @@ class NetworkSettings(Settings):
     def picture(self, entry: "Entry") -> Picture | None:
         """The entry's layout, or None if it is read as a vector."""
         shape, layout = entry.space.shape, self.image_layout
-        if layout == "flat" or entry.space.stored_dtype == "int32" or len(shape) not in (2, 3):
+        if layout == "flat" or entry.space.stored_dtype == "int32" or len(shape) not in (2, 3, 4):
             return None
         if len(shape) == 2:  # Small matrices are usually tables, such as a row per vehicle.
             picture = Picture(*shape, 1, channels_first=False)
             return picture if picture.is_image or layout != "auto" else None
-        a, b, c = shape
+        a, b, c = shape[-3:]
+        frames = shape[0] if len(shape) == 4 else 1
         # The two equal sides, or else the two longer ones, are taken for the height and width.
         first = layout == "channels_first" or (layout == "auto" and a != b and (b == c or a < c))
-        picture = Picture(b, c, a, True) if first else Picture(a, b, c, False)
+        picture = Picture(b, c, frames * a, True) if first else Picture(a, b, frames * c, False)
         return (
             picture if layout != "auto" or min(picture.height, picture.width) >= GRID_SIDE else None
         )

@@ -13,7 +13,7 @@ from canter import devices, storage
 from canter.agents.algorithm import Algorithm
 from canter.agents.protocol import Actor, Agent
 from canter.agents.registry import find_algorithm, name_of
-from canter.envs.records import find_mask, observation_problem
+from canter.envs.records import find_mask, find_masks, observation_problem
 from canter.errors import UsageError
 from canter.settings import reject_unknown
 from canter.spaces import Array, EnvSpec
@@ -36,6 +36,7 @@ class Policy:
 
     def __init__(self, agent: Agent, actor: Actor, origin: Mapping[str, Any]) -> None:
         self.spec, self.origin, self.memory_size = agent.spec, origin, agent.memory_size
+        self.num_envs: int = agent.settings.num_envs  # In training.
         self._agent, self._actor = agent, jax.tree.map(np.array, actor)
         self._rng = np.random.default_rng()
 
@@ -82,7 +83,7 @@ class Policy:
             state = np.where(np.reshape(episode_start, (-1, 1)), 0, state)
         if not observation_problem(self.spec, observation, batched=True):
             entries = [np.asarray(entry.pick(observation)) for entry in self.spec.observations]
-            masks = find_mask(observation, {}) if action_masks is None else action_masks
+            masks = find_masks(observation, {}) if action_masks is None else action_masks
             return self._act_checked(entries, masks, state, deterministic)
         return self.act(observation, state, action_mask=action_masks, deterministic=deterministic)
 
@@ -136,8 +137,9 @@ class Policy:
             "origin": self.origin,
         }
         data = storage.encode(KIND, FORMAT_VERSION, header, storage.to_arrays(self._actor))
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
-        storage.write_whole(Path(path), data)
+        place = Path(path).expanduser()
+        place.parent.mkdir(parents=True, exist_ok=True)
+        storage.write_whole(place, data)
 
     def __repr__(self) -> str:
         algorithm, origin = name_of(type(self._agent.settings)), self.origin

@@ -57,9 +57,8 @@ class Config:
         given = {key: value for key, value in given.items() if value is not None}
         chosen = given.pop("algorithm", stored.get("algorithm"))
         if isinstance(chosen, Algorithm):
-            fields = chosen.fields()
-            typed = {k: v for k, v in chosen.values().items() if v != fields[k].default}
-            chosen, given = type(chosen), typed | given
+            given = chosen.given() | given
+            chosen = type(chosen)
         kind = find_algorithm(chosen) if isinstance(chosen, str) else chosen
         if not (isinstance(kind, type) and issubclass(kind, Algorithm)):
             what = "No algorithm is given" if kind is None else f"{kind!r} is not an algorithm"
@@ -118,12 +117,13 @@ class Config:
         lines = []
         for name, new in self.values().items():
             old = earlier.get(name, new)
-            in_python = name in earlier.get("from_python", ()) or not isinstance(
-                self.source.env, str
+            # A file cannot hold a Python object, so there is nothing to compare it with.
+            unknown = name in earlier.get("from_python", ()) or (
+                name == "env" and not isinstance(self.source.env, str)
             )
-            if new == old or name == "from_python" or (name in ENV_KEYS and in_python):
+            if new == old or unknown or name == "from_python":
                 continue
-            if name not in free or (name == "seeds" and new < old):
+            if name not in free:
                 raise UsageError(
                     f"{name} ({flag(name)}) was {show(old)} when this run began, and cannot "
                     f"become {show(new)}. Keep it, or start a new run with `canter train`."

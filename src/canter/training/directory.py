@@ -26,10 +26,15 @@ def fresh_path(algorithm: str, env: str) -> Path:
     stem = re.sub(r"[^\w.-]+", "-", f"{algorithm}-{env}-{time.strftime('%Y%m%d-%H%M%S')}")
     for number in itertools.count(1):
         path = Path("runs", stem if number == 1 else f"{stem}-{number}")
-        path.parent.mkdir(exist_ok=True)
-        with contextlib.suppress(FileExistsError):
-            path.mkdir()
-            break
+        if not path.exists():
+            try:
+                path.mkdir(parents=True)
+                break
+            except OSError as error:
+                if not path.exists():  # Otherwise another run has just taken the name.
+                    raise UsageError(
+                        f"Cannot make {path}: {error.strerror}. Choose a folder with --out."
+                    ) from None
     return path
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from canter import devices
-from canter.envs.environment import open_environment
+from canter.envs.environment import GymnasiumEnvironment, open_environment
 from canter.envs.protocol import UNREPORTED, Batch, EpisodeSeeds
 from canter.envs.records import EMPTY_MASK
 from canter.envs.source import EnvSource
@@ -16,7 +16,7 @@ from canter.errors import UsageError
 from canter.policy.policy import Policy
 from canter.rows import TimeStep
 from canter.spaces import EnvSpec
-from canter.training.settings import EvaluationSettings
+from canter.training.settings import EvaluationSettings, RunSettings
 
 DEFAULT_MAX_STEPS = 30_000
 HOST_WIDTH, JAX_WIDTH = 16, 256  # Episodes played at once.
@@ -52,12 +52,16 @@ def evaluate_policies(
                 f"The policy does not fit {source}: {reason}. It was trained on "
                 f"{policy.origin['env']}; use that, with the same arguments and wrappers."
             )
-    widest = HOST_WIDTH if environment.stepper(1).on_host else JAX_WIDTH
+    # A simulator may allow only so many copies, or only in some processes: keep to training's.
+    on_host = environment.stepper(1).on_host
+    widest = min(HOST_WIDTH, policies[0].num_envs) if on_host else JAX_WIDTH
     waves = -(-settings.episodes // widest)
     width = environment.fixed_count or -(-settings.episodes // waves)
-    limit = settings.max_steps or environment.episode_limit or DEFAULT_MAX_STEPS
-    steps = len(policies) * settings.episodes * min(limit, TYPICAL_LENGTH)
-    workers = environment.choose_workers(None, width, steps, devices.core_count())
+    limit = settings.max_steps or max(int(environment.episode_limit or 0), DEFAULT_MAX_STEPS)
+    wanted = RunSettings.fields()["env_workers"].convert(policies[0].origin.get("env_workers"))
+    wanted = wanted if isinstance(environment, GymnasiumEnvironment) else None
+    steps = len(policies) * settings.episodes * TYPICAL_LENGTH
+    workers = environment.choose_workers(wanted, width, steps, devices.core_count())
     batch = environment.batch(width, EpisodeSeeds(settings.seed, "evaluation"), workers)
     with contextlib.closing(batch):
         return [

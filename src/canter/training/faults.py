@@ -12,7 +12,8 @@ KEPT = "The last good checkpoint is kept."
 def diverged(what: str, seed: int, step: int) -> TrainingError:
     return TrainingError(
         f"Learning diverged by step {step:,} of seed {seed}: {what} became NaN or infinite. "
-        f"Lower --learning-rate, and keep the normalisers on. {KEPT}"
+        "Lower --learning-rate, keep the normalisers on, and keep rewards and observations under "
+        f"1e15. {KEPT}"
     )
 
 

@@ -40,6 +40,11 @@ def carry_on(
         stored = read_toml(run / directory.CONFIG)
         config = Config.merge(stored, changes)
         notes = dict.fromkeys(config.changes_since(stored))
+        if directory.seed_folder(run, config.run.seed_range.stop).exists():
+            raise UsageError(
+                f"--seeds cannot fall to {config.run.seeds}, because more than that have begun."
+                " Leave it out."
+            )
         steps, spec = {}, None
         for seed in config.run.seed_range:
             if saved := read_checkpoint(directory.seed_folder(run, seed), progress.say):

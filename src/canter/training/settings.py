@@ -15,7 +15,7 @@ class EvaluationSettings(Settings):
     deterministic: bool = setting(True, "Take the likeliest action instead of sampling one.")
     max_steps: int | None = setting(
         None,
-        "Cut episodes at this length. Auto: the environment's time limit, or else 30,000.",
+        "Cut episodes at this length. Auto: 30,000, or the environment's limit if longer.",
         at_least=1,
     )
 
