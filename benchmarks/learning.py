@@ -6,7 +6,6 @@ The defaults were tuned on seeds from 100 up. These are seeds 0 to 4.
 import argparse
 import statistics
 import tempfile
-import time
 
 from measure import machine
 
@@ -28,15 +27,12 @@ def run_task(name: str, seed: int) -> str:
     algorithm, env, steps, settings = TASKS[name]
     common = {"steps": steps, "seed": seed, "seeds": 5, "eval_episodes": 100, "progress": False}
     with tempfile.TemporaryDirectory() as folder:
-        start = time.perf_counter()
-        run = canter.train(algorithm, env, out=folder, **common, **settings)
-        seconds, returns = time.perf_counter() - start, run.returns
+        returns = canter.train(algorithm, env, out=folder, **common, **settings).returns
     cells = [
         f"`{algorithm} {env}{' --recurrent' * bool(settings)}`",
         f"{steps:,}",
         f"**{statistics.median(returns):.0f}**",
         ", ".join(f"{value:.0f}" for value in returns),
-        f"{seconds:.0f}",
     ]
     return f"| {' | '.join(cells)} |"
 
@@ -47,8 +43,8 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0, help="the first of five seeds (default: 0)")
     options = parser.parse_args()
     print(f"{machine()}\n")
-    print("| Command | Steps | Median return | Each seed | Seconds for all five |")
-    print("|---|--:|--:|---|--:|")
+    print("| Command | Steps | Median return | Each seed |")
+    print("|---|--:|--:|---|")
     for name in options.tasks or TASKS:
         print(run_task(name, options.seed), flush=True)
 

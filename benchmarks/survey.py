@@ -16,7 +16,7 @@ def made_up(steps: int, **args: Any) -> dict[str, Any]:
 
 
 CASES = {
-    "long": ("JAX CartPole, 40M steps", {"env": POLE, "steps": 40_000_000}),
+    "long": ("JAX CartPole, 30M steps", {"env": POLE, "steps": 30_000_000}),
     "acrobot": ("JAX Acrobot", {"env": "canter/Acrobot-v1", "steps": 2_000_000}),
     "pendulum": ("JAX Pendulum", {"env": "canter/Pendulum-v1", "steps": 2_000_000}),
     "wide": ("JAX CartPole, 512x512", {"env": POLE, "steps": 100_000, "hidden_sizes": [512] * 2}),
