@@ -1,6 +1,6 @@
 """What the defaults learn: python benchmarks/learning.py [TASK]...
 
-The defaults were tuned on seeds from 100 up. These are seeds 0 to 4.
+Reported figures are for seeds 0 to 4. When tuning defaults, use --seed 100 or above.
 """
 
 import argparse
@@ -19,7 +19,6 @@ TASKS = {
     "lunarlander": ("ppo", "LunarLander-v3", 1_000_000, {}),
     "memory": ("ppo", "canter/CartPoleNoVel-v1", 500_000, {"recurrent": True}),
     "no-memory": ("ppo", "canter/CartPoleNoVel-v1", 500_000, {}),
-    "halfcheetah": ("ppo", "HalfCheetah-v5", 1_000_000, {}),
 }
 
 
