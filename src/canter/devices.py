@@ -45,7 +45,7 @@ def on_cpu() -> bool:
 @functools.cache
 def start() -> None:
     """Sets up the compilation cache and the lanes, where the user's program has not chosen."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         # Entries are machine code, so the folder is private to one user on one machine.
         folder = platformdirs.user_cache_path("canter") / platform.node()
         with contextlib.suppress(OSError):  # A read-only home only costs compilation time.
@@ -55,7 +55,8 @@ def start() -> None:
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 
     flags = os.environ.get("XLA_FLAGS", "")
-    if jax.config.jax_num_cpu_devices < 0 and "host_platform_device_count" not in flags:
+    chosen = jax.config.values["jax_num_cpu_devices"] >= 0
+    if not chosen and "host_platform_device_count" not in flags:
         with contextlib.suppress(RuntimeError):  # JAX is already running.
             jax.config.update("jax_num_cpu_devices", min(MAX_LANES, core_count()))
 
