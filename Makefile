@@ -22,6 +22,7 @@ benchmark: .venv-benchmark/installed
 define install
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --editable '$(1)'
+	$(if $(filter test benchmark,$*),$(@D)/bin/python -m pip install --quiet --no-deps 'gymnax>=1.0.1')
 	touch $@
 endef
 

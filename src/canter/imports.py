@@ -30,6 +30,18 @@ def import_module(name: str) -> ModuleType:
         ) from None
 
 
+def install_hint(extra: str) -> str:
+    return f"Install canter[{extra}]: pip install '.[{extra}]' in Canter's checkout."
+
+
+def import_extra(name: str, extra: str, user: str) -> Any:
+    """Imports a module that one of Canter's extras brings, for the sake of `user`."""
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        raise UsageError(f"{user} needs the package {error.name}. {install_hint(extra)}") from None
+
+
 def import_object(reference: str) -> Any:
     """The object that `module:name` refers to."""
     module_name, _, name = reference.partition(":")

@@ -21,12 +21,16 @@ _LIMITS = {"at least": operator.ge, "above": operator.gt, "at most": operator.le
 _COUNT = re.compile(r"([+-]?\d[\d_]*\.?\d*(?:e\+?\d{1,2})?)([kmb]?)")
 _MULTIPLIERS = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
 _OTHER_NAMES = {  # What other libraries call our settings. Only for messages.
+    "buffer_size": "replay_capacity",
     "gamma": "discount",
+    "learning_starts": "warmup_steps",
     "lr": "learning_rate",
     "n_steps": "rollout_length",
     "num_steps": "rollout_length",
     "net_arch": "hidden_sizes",
+    "target_update_interval": "target_every",
     "timesteps": "steps",
+    "train_freq": "update_every",
     "total_timesteps": "steps",
     "vf_coef": "value_coef",
 }
@@ -45,11 +49,20 @@ def setting(
     at_least: float | None = None,
     above: float | None = None,
     at_most: float | None = None,
+    traced: bool | None = None,
+    resumable: bool | None = None,
 ) -> Any:
-    """A dataclass field with its help text and its range."""
+    """A dataclass field with its help text and its range.
+
+    A `traced` setting enters the compiled program as a float32, and by default only floats do.
+    A `resumable` one may change when a run resumes, and by default only traced ones may.
+    """
     limits = {"at least": at_least, "above": above, "at most": at_most}
     given = {words: limit for words, limit in limits.items() if limit is not None}
-    return dataclasses.field(default=default, metadata={"help": help, "limits": given})
+    metadata = {"help": help, "limits": given, "traced": traced, "resumable": resumable}
+    return dataclasses.field(
+        default=default, metadata={k: v for k, v in metadata.items() if v is not None}
+    )
 
 
 def flag(name: str) -> str:
@@ -77,6 +90,8 @@ class Field:
     choices: tuple[str, ...]
     many: bool
     optional: bool
+    traced: bool
+    resumable: bool
 
     def convert(self, value: Any) -> Any:
         """The setting's typed value, from text or from a Python or TOML value."""
@@ -140,8 +155,19 @@ def fields_of(cls: type) -> dict[str, Field]:
                 "Use bool, int, float, str, a Literal of strings, or a tuple of those."
             )
         text, limits = field.metadata.get("help", ""), field.metadata.get("limits", {})
+        traced = field.metadata.get("traced", kind is float)
+        resumable = field.metadata.get("resumable", traced)
         result[field.name] = Field(
-            field.name, field.default, text, limits, kind, choices, many, optional
+            field.name,
+            field.default,
+            text,
+            limits,
+            kind,
+            choices,
+            many,
+            optional,
+            traced,
+            resumable,
         )
     return result
 
@@ -188,3 +214,8 @@ class Settings:
 
     def replace(self, **changes: Any) -> Self:
         return type(self)(**self.given() | changes)
+
+    def fill(self, **defaults: Any) -> Self:
+        """Sets those of the named settings that are still None."""
+        open_ones = {name: value for name, value in defaults.items() if getattr(self, name) is None}
+        return self.replace(**open_ones)

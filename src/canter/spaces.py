@@ -114,6 +114,9 @@ class Entry:
 
     path: tuple[str | int, ...]
     space: Space
+    # If the first axis is a stack of the latest frames, what fills it at an episode's start:
+    # "zero", or "reset" for the first frame. Replay then stores each frame once.
+    stack_padding: str | None = None
 
     @property
     def name(self) -> str:
@@ -201,7 +204,10 @@ class EnvSpec:
         def space(item: Space) -> dict[str, Any]:
             return {"kind": type(item).__name__, **dataclasses.asdict(item)}
 
-        entries = [{"path": entry.path, **space(entry.space)} for entry in self.observations]
+        entries = [
+            {"path": entry.path, "stack_padding": entry.stack_padding, **space(entry.space)}
+            for entry in self.observations
+        ]
         return {"observations": entries, "action": space(self.action), "masked": self.masked}
 
     @classmethod
@@ -211,7 +217,10 @@ class EnvSpec:
             values = [item[field.name] for field in dataclasses.fields(kind)]
             return kind(*(tuple(value) if isinstance(value, list) else value for value in values))
 
-        entries = tuple(Entry(tuple(item["path"]), space(item)) for item in data["observations"])
+        entries = tuple(
+            Entry(tuple(item["path"]), space(item), item.get("stack_padding"))
+            for item in data["observations"]
+        )
         return cls(entries, space(data["action"]), data["masked"])
 
     def difference(self, other: "EnvSpec") -> str | None:

@@ -95,7 +95,7 @@ class Agent(eqx.Module):
 @functools.cache
 def _trace_floats(cls: type[Algorithm]) -> None:
     """Makes a settings class a pytree whose leaves are its floats."""
-    traced = [name for name, field in cls.fields().items() if field.kind is float]
+    traced = [name for name, field in cls.fields().items() if field.traced]
     fixed = [name for name in cls.fields() if name not in traced]
 
     def flatten(settings: Algorithm) -> tuple[list[Any], tuple[Any, ...]]:

@@ -1,10 +1,12 @@
 """Reads Gymnasium's spaces into an `EnvSpec`."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
+import gymnasium
 import numpy as np
-from gymnasium import spaces
+from gymnasium import spaces, wrappers
 
 from canter.errors import UsageError, suggest
 from canter.spaces import Binary, Box, Choice, Entry, EnvSpec, Space
@@ -54,6 +56,28 @@ def describe(observation_space: Any, action_space: Any, keys: Sequence[str] = ()
     if not entries:
         raise UsageError("The observation space is empty. Give it at least one entry.")
     return EnvSpec(tuple(entries), action)
+
+
+def mark_stacks(spec: EnvSpec, env: Any) -> EnvSpec:
+    """Notes that observations are stacks of frames, if the wrappers leave no doubt of it."""
+    passing = (gymnasium.Wrapper, gymnasium.RewardWrapper, gymnasium.ActionWrapper)
+    passing += (wrappers.TimeLimit, wrappers.RecordEpisodeStatistics, wrappers.OrderEnforcing)  # type: ignore[assignment]
+    while all(
+        any(getattr(type(env), method) is getattr(kind, method) for kind in passing)
+        for method in ("reset", "step")
+    ):
+        env = env.env
+    if type(env) is not wrappers.FrameStackObservation or env.padding_type not in ("zero", "reset"):
+        return spec
+    # Gymnasium's "zero" is the nearest value inside the space.
+    entries = tuple(
+        replace(entry, stack_padding=env.padding_type)
+        if isinstance(entry.space, Box)
+        and (env.padding_type == "reset" or not np.any(entry.pick(env.padding_value)))
+        else entry
+        for entry in spec.observations
+    )
+    return replace(spec, observations=entries)
 
 
 def _leaves(space: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:

@@ -14,7 +14,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from canter import devices
 from canter.envs import module_state, probe, remote
 from canter.envs.callback import HostStepper
-from canter.envs.describe import describe
+from canter.envs.describe import describe, mark_stacks
 from canter.envs.host import HostBatch
 from canter.envs.jax_env import JaxBatch, JaxStepper, describe_jax
 from canter.envs.protocol import Batch, EpisodeSeeds, Stepper
@@ -43,6 +43,13 @@ class Environment(abc.ABC):
     episode_limit: int | None = None
     placement = ""  # Why it gets no workers, if they would have paid.
     may_die = False  # Whether it could have processes of its own, which a signal would end.
+
+    def end_at_lost_lives(self) -> None:
+        """Makes a row terminal, without a reset, where `info["lives"]` falls."""
+        raise UsageError(
+            "end_on_life_loss (--end-on-life-loss) needs a Gymnasium environment whose info has "
+            f"'lives', and {self.source.name} is not one. Leave the setting out."
+        )
 
     def stepper(self, count: int) -> Stepper:
         return HostStepper(self.spec, count, in_place=devices.on_cpu())
@@ -104,9 +111,15 @@ class GymnasiumEnvironment(Environment):
 
     def __init__(self, source: EnvSource, env: Any, keys: Sequence[str]) -> None:
         self.source, self.may_die = source, not source.is_stock
-        self._trial = probe.try_out(env, describe(*_spaces(env), keys))
+        self._trial = probe.try_out(env, mark_stacks(describe(*_spaces(env), keys), env))
         self.spec, self._module = self._trial.spec, type(env.unwrapped).__module__
         self.episode_limit = getattr(env.spec, "max_episode_steps", None)
+        self._lives = False
+
+    def end_at_lost_lives(self) -> None:
+        if not self._trial.has_lives:
+            super().end_at_lost_lives()
+        self._lives = True
 
     def choose_workers(self, wanted: int | None, count: int, steps: int, cores: int) -> int:
         if wanted is not None:
@@ -143,7 +156,7 @@ class GymnasiumEnvironment(Environment):
         with contextlib.ExitStack() as on_failure:
             for index, (start, end) in enumerate(itertools.pairwise(edges)):
                 build = functools.partial(
-                    remote.build_shard, self.source, self.spec, seeds, start, count
+                    remote.build_shard, self.source, self.spec, seeds, start, count, self._lives
                 )
                 out = records[start:end]
                 shard = WorkerShard(build, out, alone) if index < workers else build(out)

@@ -19,7 +19,13 @@ from canter.spaces import EnvSpec
 
 
 def build_shard(
-    source: EnvSource, spec: EnvSpec, seeds: EpisodeSeeds, start: int, width: int, out: np.ndarray
+    source: EnvSource,
+    spec: EnvSpec,
+    seeds: EpisodeSeeds,
+    start: int,
+    width: int,
+    lives: bool,
+    out: np.ndarray,
 ) -> LocalShard:
     envs = [source.make() for _ in out]
     if len({id(env.unwrapped) for env in envs}) < len(envs):
@@ -27,7 +33,7 @@ def build_shard(
             f"{source.name} returns the same environment each time, and Canter steps "
             f"{width} side by side. Make a new one in each call, or set num_envs=1."
         )
-    return LocalShard(envs, spec, seeds, out, start, width)
+    return LocalShard(envs, spec, seeds, out, start, width, lives=lives)
 
 
 def check_portable(source: EnvSource) -> None:

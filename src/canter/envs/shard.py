@@ -42,6 +42,7 @@ class LocalShard:
         start: int,
         width: int,
         owned: bool = True,
+        lives: bool = False,
     ) -> None:
         self._envs, self._spec, self._seeds, self._out, self._width = envs, spec, seeds, out, width
         self._start, self._owned = start, owned
@@ -56,6 +57,7 @@ class LocalShard:
             ]
             for i in range(len(envs))
         ]
+        self._lives = [0] * len(envs) if lives else None  # Only where a lost one is terminal.
         self._evaluating = False
         self._tick = 0
         self._began = [0] * len(envs)  # The tick of each open episode's reset.
@@ -82,6 +84,8 @@ class LocalShard:
         except Exception:
             records.check_reset(self._spec, result)
             raise
+        if self._lives:
+            self._lives[i] = info.get("lives", 0)
         self._read_mask(i, observation, info)
 
     def _step(self, i: int, action: Any) -> None:
@@ -97,6 +101,9 @@ class LocalShard:
         except Exception:
             records.check_step(self._spec, result)
             raise
+        if self._lives:
+            before, self._lives[i] = self._lives[i], info.get("lives", self._lives[i])
+            self._flags[i] |= TERMINAL if self._lives[i] < before else 0
         if self._spec.masked or MASK_KEY in info:
             self._read_mask(i, observation, info)
         if self._evaluating:

@@ -1,17 +1,18 @@
 """An environment as the user named it, and how to make one from that."""
 
 import ast
+import contextlib
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import gymnasium
 from gymnasium.vector import VectorEnv
 
-from canter.envs import native
+from canter.envs import atari, from_gymnax, native
 from canter.errors import UsageError, suggest
-from canter.imports import import_module, import_object
+from canter.imports import import_module, import_object, install_hint
 from canter.registration import NATIVE_ENVS
 
 Wrapper: TypeAlias = str | Callable[[Any], Any]
@@ -92,7 +93,7 @@ def _is_shallow(error: BaseException) -> bool:
     while trace and trace.tb_next:
         trace = trace.tb_next
     module = trace.tb_frame.f_globals.get("__name__", "") if trace else ""
-    return module.startswith((__name__, "gymnasium."))
+    return module.startswith((__name__, atari.__name__, "gymnasium."))
 
 
 @dataclass(frozen=True)
@@ -132,11 +133,18 @@ class EnvSource:
 
     @property
     def is_stock(self) -> bool:
-        """Whether this is one of Gymnasium's own, which holds none of the user's code or state."""
+        """Whether this is Gymnasium's own or a game, and holds none of the user's code or state."""
         spec = gymnasium.registry.get(self.env) if isinstance(self.env, str) else None
         own = spec is not None and str(spec.entry_point).startswith("gymnasium.envs.")
         wrapped = self.wrappers or (spec and spec.additional_wrappers)
-        return own and not wrapped and "render_mode" not in self.args
+        return (own or atari.is_game(self.env)) and not wrapped and "render_mode" not in self.args
+
+    def with_preprocessing(self, defaults: Mapping[str, Any] | Iterable[str]) -> "EnvSource":
+        """Spells out a game's preprocessing, for files to record. Open parts take `defaults`."""
+        if not atari.is_game(self.env):
+            return self
+        settings = atari.Preprocessing.among(parse_args(defaults) | dict(self.args))
+        return replace(self, args=settings.values() | dict(self.args))
 
     def to_text(self) -> dict[str, Any]:
         """How config and policy files hold it. `from_python` lists the parts that have no text."""
@@ -169,7 +177,10 @@ class EnvSource:
         return cls.of(merged["env"], args, merged.get("wrappers"))
 
     def __str__(self) -> str:
-        args = [f"{name}={value!r}" for name, value in self.args.items()]
+        usual = atari.Preprocessing().values().items() if atari.is_game(self.env) else ()
+        args = [
+            f"{name}={value!r}" for name, value in self.args.items() if (name, value) not in usual
+        ]
         wrappers = [getattr(wrapper, "__name__", str(wrapper)) for wrapper in self.wrappers]
         return " + ".join([self.name + (f"({', '.join(args)})" if args else ""), *wrappers])
 
@@ -213,18 +224,22 @@ class EnvSource:
         if self.env in NATIVE_ENVS:
             target, limit = NATIVE_ENVS[self.env]
             return native.build(target, **{"max_episode_steps": limit, **self.args})
+        if self.env.startswith(from_gymnax.PREFIX):
+            return _call(from_gymnax.Gymnax, self.env, self.env, **self.args)
         module, _, name = self.env.rpartition(":")
         if module:
             import_module(module)
+        if is_game := atari.is_game(self.env):
+            atari.register()
         try:
             with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
                 # Canter makes its own checks, once, with remedies.
                 args = {"disable_env_checker": True, **self.args}
-                return _call(gymnasium.make, self.env, name, **args)
+                return _call(atari.make_game if is_game else gymnasium.make, self.env, name, **args)
         except gymnasium.error.DependencyNotInstalled as error:
             extra = next((extra for extra in _EXTRAS if extra in str(error).lower()), None)
-            remedy = f"Install canter[{extra}]: pip install '.[{extra}]' in Canter's checkout."
-            raise UsageError(f"{self.env} needs a package. {remedy if extra else error}") from None
+            remedy = install_hint(extra) if extra else error
+            raise UsageError(f"{self.env} needs a package. {remedy}") from None
         except gymnasium.error.Error as error:
             if name in gymnasium.registry:
                 raise
@@ -232,9 +247,17 @@ class EnvSource:
 
 
 def _unknown_id(name: str, module: str, error: Exception) -> str:
-    hint = suggest(name, gymnasium.registry)
     if isinstance(error, gymnasium.error.DeprecatedEnv):
         return str(error)
+    with contextlib.suppress(UsageError):
+        atari.register()
+    stem = name.rpartition("/")[2].partition("-")[0].lower().removesuffix("noframeskip")
+    games = [game for game in gymnasium.registry if atari.is_game(game)]
+    if "minatar" in name.lower():
+        return f"There is no environment {name!r}. Write it as gymnax/Breakout-MinAtar."
+    meant = next((game for game in games if game.lower() == f"ale/{stem}-v5"), name)
+    others = [other for other in gymnasium.registry if "NoFrameskip" not in other]
+    hint = suggest(meant, others)
     if not hint.startswith("Did"):
         hint = (
             f"Importing {module} must register it, with gymnasium.register."

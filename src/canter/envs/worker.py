@@ -14,6 +14,7 @@ import subprocess
 import sys
 import time
 import traceback
+import warnings
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -149,6 +150,8 @@ def serve() -> None:
     """A worker's life. It ends when the parent closes the connection or dies."""
     for number in (signal.SIGINT, signal.SIGTERM):  # Schedulers signal every process of a job.
         signal.signal(number, lambda *_: None)
+    # The parent's ids arrive first, and importing the environment's module registers them again.
+    warnings.filterwarnings("ignore", ".*Overriding environment")
     channel = _Channel(socket.socket(fileno=int(sys.argv[1])), spin=sys.argv[2] == "1")
     shard = None
     with contextlib.suppress(EOFError, OSError):

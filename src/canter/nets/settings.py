@@ -7,7 +7,7 @@ from canter.errors import UsageError
 from canter.settings import Settings, setting
 
 if TYPE_CHECKING:
-    from canter.spaces import Entry
+    from canter.spaces import Entry, EnvSpec
 
 IMAGE_SIDE = 36  # The smallest that the Nature network's strides allow.
 GRID_SIDE = 3
@@ -66,6 +66,12 @@ class NetworkSettings(Settings):
         super().__post_init__()
         if len(self.image_channels) != 3:
             raise UsageError("image_channels (--image-channels) takes three numbers: 32 64 64.")
+
+    def sees_one_picture(self, spec: "EnvSpec") -> bool:
+        return len(spec.observations) == 1 and self.picture(spec.observations[0]) is not None
+
+    def sees_an_image(self, spec: "EnvSpec") -> bool:
+        return any((found := self.picture(entry)) and found.is_image for entry in spec.observations)
 
     def picture(self, entry: "Entry") -> Picture | None:
         """The entry's layout, or None if it is read as a vector."""

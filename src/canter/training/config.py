@@ -12,11 +12,12 @@ import tomli_w
 from canter import storage
 from canter.agents.algorithm import Algorithm
 from canter.agents.registry import BUILT_IN, find_algorithm, name_of
+from canter.envs import atari
 from canter.envs.environment import Environment
 from canter.envs.source import EnvSource
 from canter.errors import UsageError, suggest
 from canter.settings import AUTO, flag, reject_unknown, show
-from canter.training.settings import RunSettings
+from canter.training.settings import FIXED_FOR_A_RUN, RunSettings
 
 FORMAT_VERSION = 1
 MAX_FILE_BYTES = 2**20
@@ -65,14 +66,16 @@ class Config:
             raise UsageError(f"{what}. Choose from: {', '.join(BUILT_IN)}.")
         values = {**stored, **given}
         reject_unknown(values, [*kind.fields(), *RunSettings.fields(), *_OTHER_KEYS], name_of(kind))
+        source = EnvSource.from_text(stored, **{key: given.get(key) for key in ENV_KEYS})
         if (preset := values.get("preset")) is not None:
             if str(preset) not in kind.presets:
                 hint = suggest(str(preset), kind.presets) if kind.presets else "It has none."
                 raise UsageError(f"{name_of(kind)} has no preset {preset!r}. {hint}")
             values = {**kind.presets[preset], **values}
+        source = source.with_preprocessing(values.get("preprocessing", {}))
         return cls(
             kind(**{name: values[name] for name in kind.fields() if name in values}),
-            EnvSource.from_text(stored, **{key: given.get(key) for key in ENV_KEYS}),
+            source,
             RunSettings(**{name: values[name] for name in RunSettings.fields() if name in values}),
         )
 
@@ -86,11 +89,11 @@ class Config:
                     "Leave num_envs out."
                 )
             algorithm = algorithm.replace(num_envs=count)
-        log_every = self.run.log_every or min(max(steps // 50, 1), 200_000)
+        log_every = min(max(steps // 50, 1), 200_000)
         return dataclasses.replace(
             self,
             algorithm=algorithm.resolve(environment.spec, steps),
-            run=self.run.replace(log_every=log_every),
+            run=self.run.fill(log_every=log_every, reward_clip=int(atari.is_game(self.source.env))),
         )
 
     def values(self) -> dict[str, Any]:
@@ -112,8 +115,8 @@ class Config:
 
     def changes_since(self, earlier: Mapping[str, Any]) -> list[str]:
         """A line on each setting that differs. Refuses those that a run cannot change."""
-        numbers = [name for name, field in self.algorithm.fields().items() if field.kind is float]
-        free = {*numbers, *RunSettings.fields()} - {"seed", "observation_keys", "initial_log_std"}
+        free = {name for name, field in self.algorithm.fields().items() if field.resumable}
+        free |= RunSettings.fields().keys() - FIXED_FOR_A_RUN
         lines = []
         for name, new in self.values().items():
             old = earlier.get(name, new)

@@ -67,8 +67,9 @@ def carry_on(
 def _prepare(config: Config, progress: Progress, trained_on: EnvSpec | None = None) -> Plan:
     """Checks and compiles everything, and writes nothing."""
     environment = open_environment(config.source, config.run.observation_keys)
-    if trained_on not in (None, environment.spec):
-        assert trained_on
+    if config.run.end_on_life_loss:
+        environment.end_at_lost_lives()
+    if trained_on and trained_on != environment.spec:
         reason = trained_on.difference(environment.spec) or "its spaces or masks differ"
         raise UsageError(f"This run does not fit the environment: {reason}. Use the original.")
     config = config.resolve(environment)

@@ -42,6 +42,7 @@ class Orders(NamedTuple):
     seed: Array
     handle: Array
     budget: Array
+    reward_limit: Array
     steps: Array
     updates: Array
 
@@ -126,7 +127,9 @@ def run_chunk(
         # Lanes that need no host repeat the rollout, which is quicker than passing it on.
         env, memory, rollout = lanes.side_by_side(gather)[0] if stepper.on_host else gather()
         context = Context(_key(orders.seed, _LEARN, state.updates), progress, lanes.side_by_side)
-        learned, metrics = agent.learn(state.agent, rollout, context)
+        clipped = jnp.clip(rollout.rows.reward, -orders.reward_limit, orders.reward_limit)
+        seen = rollout._replace(rows=rollout.rows._replace(reward=clipped))
+        learned, metrics = agent.learn(state.agent, seen, context)
 
         names.update(dict.fromkeys(sorted(metrics)))
         if len(names) > MAX_METRICS:
@@ -191,7 +194,9 @@ def _compile(stepper: Stepper, structure: Any, lanes: Lanes) -> Program:
             split=not small and agent.lanes < devices.core_count()
         ),
     )
-    compiled = chunk.lower(like, agent, Orders(whole, whole, number, whole, whole)).compile()
+    compiled = chunk.lower(
+        like, agent, Orders(whole, whole, number, number, whole, whole)
+    ).compile()
     devices.release_compiler_memory()
     use: Any = compiled.memory_analysis()
     total = use.argument_size_in_bytes + use.output_size_in_bytes + use.temp_size_in_bytes

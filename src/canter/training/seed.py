@@ -127,6 +127,7 @@ class _Trainer:
             seed=np.int32(self.seed),
             handle=np.int32(self.batch.handle),
             budget=np.float32(self.plan.config.run.steps),
+            reward_limit=np.float32(self.plan.config.run.reward_clip or np.inf),
             steps=np.int32(min(max(steps, 1), 2**30)),
             updates=np.int32(updates),
         )

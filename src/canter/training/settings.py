@@ -6,6 +6,8 @@ from canter.errors import UsageError
 from canter.settings import Settings, setting
 
 MAX_SEED = 2**31 - 1
+# They decide what the stored data means, so a run cannot change them.
+FIXED_FOR_A_RUN = ("seed", "observation_keys", "reward_clip", "end_on_life_loss")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,14 +46,34 @@ class RunSettings(Settings):
         None, "Steps between rows of metrics.csv. Auto: a fiftieth of the budget.", at_least=1
     )
     checkpoint_every: float = setting(60.0, "Seconds between checkpoints.", at_least=0)
+    eval_every: int = setting(
+        0, "Steps between rows of evals.csv, which also keep the best policy. 0: none.", at_least=0
+    )
+    eval_at_start: bool = setting(False, "With eval_every, also evaluate before any step.")
     eval_episodes: int = setting(
-        10, "Episodes in the evaluation of the final policy.", at_least=1, at_most=10**7
+        10, "Episodes in each evaluation, and in the final one.", at_least=1, at_most=10**7
+    )
+    eval_deterministic: bool = setting(True, "Evaluate the best action instead of sampling one.")
+    reward_clip: float | None = setting(
+        None,
+        "The learner sees rewards cut to this size; logs keep the raw ones. 0: not cut. "
+        "Auto: 1 for Atari, and otherwise 0.",
+        at_least=0,
+    )
+    end_on_life_loss: bool = setting(
+        False, "The learner sees an ending where info['lives'] falls; the game and its log go on."
     )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.seed_range[-1] > MAX_SEED:
             raise UsageError(f"The last seed would be over {MAX_SEED:,}. Lower --seed.")
+
+    @property
+    def evaluation(self) -> EvaluationSettings:
+        return EvaluationSettings(
+            episodes=self.eval_episodes, deterministic=self.eval_deterministic
+        )
 
     @property
     def seed_range(self) -> range:

@@ -57,21 +57,16 @@ class ActorCritic(NetworkSettings, Algorithm):
         False, "Divide rewards by the running deviation of their discounted sum, and clip to 10."
     )
     initial_log_std: float = setting(
-        0.0, "Log of the first noise on Box actions, whose bounds count as -1 and 1."
+        0.0,
+        "Log of the first noise on Box actions, whose bounds count as -1 and 1.",
+        resumable=False,
     )
     aux_loss_only: bool = setting(
         False, "Drop the policy loss, and learn from the entropy bonus and the critic's loss alone."
     )
 
-    def _fill(self, **defaults: Any) -> Self:
-        open_ones = {name: value for name, value in defaults.items() if getattr(self, name) is None}
-        return self.replace(**open_ones)
-
-    def _lone_picture(self, spec: "EnvSpec") -> bool:
-        return len(spec.observations) == 1 and self.picture(spec.observations[0]) is not None
-
     def resolve(self, spec: "EnvSpec", steps: int) -> Self:
-        return self._fill(num_envs=16, hidden_sizes=() if self._lone_picture(spec) else (64, 64))
+        return self.fill(num_envs=16, hidden_sizes=() if self.sees_one_picture(spec) else (64, 64))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,6 +84,16 @@ class PPO(ActorCritic):
             "entropy_coef": 0.0,
             "clip_values": True,
             "normalize_rewards": True,
+        },
+        "atari": {
+            **_PUBLISHED,
+            "num_envs": 8,
+            "rollout_length": 128,
+            "epochs": 4,
+            "minibatch_size": 256,
+            "learning_rate": 2.5e-4,
+            "clip_range": 0.1,
+            "clip_values": True,
         },
     }
 
@@ -108,9 +113,9 @@ class PPO(ActorCritic):
     def resolve(self, spec: "EnvSpec", steps: int) -> Self:
         self = super().resolve(spec, steps)
         assert self.num_envs
-        has_image = any((p := self.picture(entry)) and p.is_image for entry in spec.observations)
+        has_image = self.sees_an_image(spec)
         continuous = not spec.mask_parts
-        self = self._fill(
+        self = self.fill(
             rollout_length=self._choose_rollout(self.num_envs, steps),
             epochs=4 if has_image else 8,
             learning_rate=3e-4 if has_image else 1e-3,
@@ -128,7 +133,7 @@ class PPO(ActorCritic):
                 f"rollout (num_envs {self.num_envs} x rollout_length {self.rollout_length}), and "
                 f"{self.minibatch_size} does not. The nearest that does is {fitting}."
             )
-        return self._fill(minibatch_size=fitting)
+        return self.fill(minibatch_size=fitting)
 
     def _choose_rollout(self, count: int, steps: int) -> int:
         """Rollouts of 256 to 2,048 rows: the longest that leaves a hundred updates."""
@@ -175,7 +180,7 @@ class A2C(ActorCritic):
         return (
             super()
             .resolve(spec, steps)
-            ._fill(
+            .fill(
                 rollout_length=8, learning_rate=1e-3, entropy_coef=0.001 if spec.mask_parts else 0
             )
         )
