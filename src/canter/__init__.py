@@ -11,7 +11,10 @@ from canter.registration import register_with_gymnasium
 if TYPE_CHECKING:
     from canter.agents.actor_critic.settings import A2C, PPO
     from canter.agents.algorithm import Algorithm
-    from canter.agents.protocol import Actor, Agent, Context
+    from canter.agents.dqn.settings import DQN
+    from canter.agents.protocol import Actor, Agent, Context, Tally
+    from canter.agents.tandem.performance import relative_performance
+    from canter.agents.tandem.settings import Tandem
     from canter.api import check, evaluate, load_policy, load_run, resume, train
     from canter.envs.jax_env import JaxEnv
     from canter.errors import Interrupted, TrainingError, UsageError
@@ -22,6 +25,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "A2C",
+    "DQN",
     "PPO",
     "Actor",
     "Agent",
@@ -32,12 +36,15 @@ __all__ = [
     "JaxEnv",
     "Policy",
     "Run",
+    "Tally",
+    "Tandem",
     "TrainingError",
     "UsageError",
     "check",
     "evaluate",
     "load_policy",
     "load_run",
+    "relative_performance",
     "resume",
     "setting",
     "train",
@@ -46,7 +53,10 @@ __all__ = [
 _HOMES = {
     "agents.actor_critic.settings": ("A2C", "PPO"),
     "agents.algorithm": ("Algorithm",),
-    "agents.protocol": ("Actor", "Agent", "Context"),
+    "agents.protocol": ("Actor", "Agent", "Context", "Tally"),
+    "agents.dqn.settings": ("DQN",),
+    "agents.tandem.performance": ("relative_performance",),
+    "agents.tandem.settings": ("Tandem",),
     "api": ("check", "evaluate", "load_policy", "load_run", "resume", "train"),
     "envs.jax_env": ("JaxEnv",),
     "errors": ("Interrupted", "TrainingError", "UsageError"),

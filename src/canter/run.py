@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 
 from canter.agents.algorithm import Algorithm
+from canter.agents.registry import find_algorithm
 from canter.envs.source import EnvSource
-from canter.errors import UsageError
-from canter.policy.policy import Policy, read_policy
+from canter.errors import UsageError, suggest
+from canter.policy.policy import MAIN, Policy, read_policy
 from canter.training import directory
 from canter.training.config import read_toml
 from canter.training.evaluation import Evaluation, evaluate_policies
 from canter.training.logs import read_log
-from canter.training.settings import EvaluationSettings, RunSettings
+from canter.training.settings import RunSettings
 
 
 class Run:
@@ -50,8 +51,23 @@ class Run:
             raise UsageError(f"There is no {path} yet. Continue with: canter resume {self.path}")
         return path
 
-    def policy(self, seed: int | None = None) -> Policy:
-        return read_policy(self._file(seed, directory.POLICY), self._agent)
+    @property
+    def policy_names(self) -> list[str]:
+        """The agent's policies: `policy`, and for `tandem` also `passive`."""
+        kind = self._agent if isinstance(self._agent, type) else find_algorithm(str(self._agent))
+        return [MAIN, *kind.other_policies]
+
+    def policy(self, seed: int | None = None, name: str = MAIN) -> Policy:
+        """One of `policy_names` or, with `eval_every`, the `best`."""
+        if name not in (known := [*self.policy_names, "best"]):
+            raise UsageError(f"{self.path} has no policy {name!r}. {suggest(name, known)}")
+        if name == "best":
+            self._need_evaluations()
+        return read_policy(self._file(seed, directory.policy_file(name)), self._agent)
+
+    def _need_evaluations(self) -> None:
+        if not (self._settings.eval_every or any(self.path.glob("seed-*/evals.csv"))):
+            raise UsageError(f"{self.path} was not evaluated as it trained. Set --eval-every.")
 
     def make_env(self) -> Any:
         """The Gymnasium environment as the policy saw it, with its arguments and wrappers."""
@@ -65,11 +81,20 @@ class Run:
         """The columns of `metrics.csv`."""
         return read_log(self._file(seed, "metrics.csv"))
 
+    def evals(self, seed: int | None = None) -> dict[str, np.ndarray]:
+        """The columns of `evals.csv`."""
+        self._need_evaluations()
+        return read_log(self._file(seed, "evals.csv"))
+
+    def evaluate(self, name: str = MAIN) -> list[Evaluation]:
+        """Plays each seed's policy of this name on the same `eval_episodes` episodes."""
+        policies = [self.policy(seed, name) for seed in self.seeds]
+        return evaluate_policies(policies, self.source, self._settings.evaluation)
+
     @functools.cached_property
     def evaluations(self) -> list[Evaluation]:
-        """Each seed's final policy on the same `eval_episodes` episodes, played at first use."""
-        settings = EvaluationSettings(episodes=self._settings.eval_episodes)
-        return evaluate_policies(list(map(self.policy, self.seeds)), self.source, settings)
+        """Those of the final policies, played at first use."""
+        return self.evaluate()
 
     @property
     def returns(self) -> list[float]:

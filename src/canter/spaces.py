@@ -160,6 +160,20 @@ class EnvSpec:
         return "float32" if isinstance(self.action, Box) else "int32"
 
     @property
+    def stack_size(self) -> int:
+        """The most frames that an observation is known to stack."""
+        return max(e.space.shape[0] if e.stack_padding else 1 for e in self.observations)
+
+    @property
+    def frame_bytes(self) -> int:
+        """What replay stores of one observation."""
+        return sum(
+            math.prod(entry.space.shape[bool(entry.stack_padding) :])
+            * np.dtype(entry.space.stored_dtype).itemsize
+            for entry in self.observations
+        )
+
+    @property
     def mask_parts(self) -> tuple[int, ...]:
         """The number of mask entries for each dimension of the action."""
         if isinstance(self.action, Choice):

@@ -22,7 +22,7 @@ class Damaged(UsageError):
     """A file that is cut short or is of another kind."""
 
 
-def write_whole(path: Path, data: bytes, *, keep_as: Path | None = None) -> None:
+def write_whole(path: Path, data: bytes | memoryview, *, keep_as: Path | None = None) -> None:
     """Replaces `path` atomically. What it held moves to `keep_as`, if that is given."""
     partial = path.with_name(path.name + PARTIAL)
     try:
@@ -44,7 +44,9 @@ def encode(kind: str, version: int, header: Mapping[str, Any], arrays: Mapping[s
     return safetensors.numpy.save(plain, metadata={"canter": text})
 
 
-def read(path: Path, kind: str, version: int) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def read(
+    path: Path, kind: str, version: int, with_arrays: bool = True
+) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """The header and arrays of a file that holds what `encode` made."""
     if not path.is_file():
         raise UsageError(f"There is no {kind} at {path}. Check the path.")
@@ -53,7 +55,7 @@ def read(path: Path, kind: str, version: int) -> tuple[dict[str, Any], dict[str,
             header = json.loads((file.metadata() or {}).get("canter", "{}"))
             if not isinstance(header, dict) or header.get("kind") != kind:
                 raise ValueError("its header is of another kind of file")
-            names = file.keys()
+            names = file.keys() if with_arrays else []
             arrays = {name: file.get_tensor(name) for name in names}
     except (safetensors.SafetensorError, ValueError, TypeError) as error:
         raise Damaged(
@@ -88,7 +90,7 @@ def to_arrays(tree: Any) -> dict[str, np.ndarray]:
     }
 
 
-def from_arrays(like: Tree, arrays: Mapping[str, np.ndarray], source: Path) -> Tree:
+def from_arrays(like: Tree, arrays: Mapping[str, Any], source: Path) -> Tree:
     """A pytree shaped as `like`, with the leaves that `to_arrays` named."""
 
     def leaf(path: jax.tree_util.KeyPath, wanted: Any) -> Any:

@@ -16,11 +16,14 @@ if TYPE_CHECKING:
 class Algorithm(Settings, abc.ABC):
     """An algorithm's settings. Each field is also a flag, a TOML key and a keyword of `train`.
 
-    Floats are inputs of the compiled program: changing one compiles nothing, and is allowed on
-    `resume`. Everything else fixes the program. None means that `resolve` chooses.
+    Unless `setting` is told otherwise, floats are inputs of the compiled program: changing one
+    compiles nothing, and is allowed on `resume`. Everything else fixes the program. None means
+    that `resolve` chooses.
     """
 
+    # A preset may also hold settings of the run and, under "on_atari", those that only games get.
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    other_policies: ClassVar[tuple[str, ...]] = ()  # Each is saved and evaluated too.
 
     num_envs: int | None = setting(
         None, "Parallel environments per seed.", at_least=1, at_most=2**20

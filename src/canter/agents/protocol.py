@@ -41,6 +41,13 @@ class Context(NamedTuple):
     side_by_side: Callable[..., tuple[Any, ...]]
 
 
+class Tally(NamedTuple):
+    """A metric that not every update has. Logs divide the sum of totals by the sum of counts."""
+
+    total: jax.Array
+    count: jax.Array
+
+
 class Agent(eqx.Module):
     """Collects `rollout_length` ticks with `act`, then calls for one `learn`."""
 
@@ -59,6 +66,11 @@ class Agent(eqx.Module):
         return 0
 
     @property
+    def env_count(self) -> int:
+        """Environments beyond `num_envs` are the agent's own: no log or budget counts them."""
+        return int(self.settings.num_envs)
+
+    @property
     def lanes(self) -> int:
         """How many cores `Context.side_by_side` can keep busy."""
         return 1
@@ -73,6 +85,18 @@ class Agent(eqx.Module):
     @abc.abstractmethod
     def learn(self, state: Any, rollout: Rollout, context: Context) -> tuple[Any, dict[str, Any]]:
         """The next state, and scalar metrics. One that is not finite ends the run."""
+
+    def other_actors(self, state: Any) -> dict[str, Actor]:
+        """One for each of the settings' `other_policies`."""
+        return {}
+
+    def counters(self, state: Any) -> dict[str, jax.Array]:
+        """Whole numbers in the state, which logs show as they stand."""
+        return {}
+
+    def memory_advice(self, excess: int) -> str:
+        """What to change so that the run needs `excess` fewer bytes."""
+        return "Lower num_envs, rollout_length, minibatch_size or hidden_sizes."
 
     def noise(self, key: jax.Array, batch_shape: tuple[int, ...]) -> Any:
         """The randomness of acting, as arrays with these leading axes."""

@@ -2,10 +2,12 @@
 
 from canter.agents.actor_critic.settings import A2C, PPO
 from canter.agents.algorithm import Algorithm
+from canter.agents.dqn.settings import DQN
+from canter.agents.tandem.settings import Tandem
 from canter.errors import UsageError, suggest
 from canter.imports import import_object
 
-BUILT_IN: dict[str, type[Algorithm]] = {"ppo": PPO, "a2c": A2C}
+BUILT_IN: dict[str, type[Algorithm]] = {"ppo": PPO, "a2c": A2C, "dqn": DQN, "tandem": Tandem}
 
 
 def find_algorithm(name: str) -> type[Algorithm]:

@@ -7,33 +7,46 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from canter import api
+from canter.envs.atari_scores import human_normalized
 from canter.envs.source import EnvSource
-from canter.errors import UsageError
+from canter.policy.policy import MAIN
 from canter.run import Run
 from canter.training.evaluation import Evaluation, evaluate_policies
+from canter.training.scoring import prefix
 from canter.training.settings import EvaluationSettings
 
 Outcome: TypeAlias = tuple[dict[str, Any], str]
 
 
-def _summarise(labels: Sequence[str], evaluations: Sequence[Evaluation], **facts: Any) -> Outcome:
-    returns = [evaluation.mean_return for evaluation in evaluations]
-    result = {"returns": returns, "lengths": [e.lengths.mean() for e in evaluations], **facts}
-    if any(e.successes is not None for e in evaluations):
-        result["success_rates"] = [
-            0.0 if e.successes is None else e.successes.mean() for e in evaluations
-        ]
-    lines = [
-        f"{label}: {evaluation}" for label, evaluation in zip(labels, evaluations, strict=True)
-    ]
-    if len(returns) > 1:
-        lines.append(f"median of {len(returns)} seeds: {np.median(returns):.5g}")
+def _summarise(
+    labels: Sequence[str], by_name: Mapping[str, Sequence[Evaluation]], env: object, **facts: Any
+) -> Outcome:
+    """`by_name` holds, for each of the agent's policies, an evaluation per label."""
+    result, lines = dict(facts), []
+    for name, evaluations in by_name.items():
+        returns = [evaluation.mean_return for evaluation in evaluations]
+        columns = {"returns": returns, "lengths": [e.lengths.mean() for e in evaluations]}
+        if any(e.successes is not None for e in evaluations):
+            columns["success_rates"] = [
+                0.0 if e.successes is None else e.successes.mean() for e in evaluations
+            ]
+        scores = [human_normalized(env, value) for value in returns]
+        if scores[0] is not None:
+            columns["human_normalized"] = scores
+        result |= {prefix(name) + key: values for key, values in columns.items()}
+        which = "" if name == MAIN else f" ({name})"
+        for label, evaluation, score in zip(labels, evaluations, scores, strict=True):
+            human = "" if score is None else f", {score:.0%} of the way from random to human"
+            lines.append(f"{label}{which}: {evaluation}{human}")
+        if len(returns) > 1:
+            lines.append(f"median of {len(returns)} seeds{which}: {np.median(returns):.5g}")
     return result, "\n".join(lines)
 
 
 def _final(run: Run) -> Outcome:
     labels = [f"seed {seed}, final policy" for seed in run.seeds]
-    return _summarise(labels, run.evaluations, seeds=run.seeds, run=str(run.path))
+    by_name = {name: run.evaluate(name) for name in run.policy_names}
+    return _summarise(labels, by_name, run.config["env"], seeds=run.seeds, run=str(run.path))
 
 
 def _source_to_evaluate(stored: Mapping[str, Any], trusted: bool, **given: Any) -> EnvSource:
@@ -41,18 +54,7 @@ def _source_to_evaluate(stored: Mapping[str, Any], trusted: bool, **given: Any) 
     env = given["env"]
     if env is not None and env.split(":")[-1] != str(stored.get("env")).split(":")[-1]:
         return EnvSource.from_text({}, **given)
-    if not trusted:
-        if env is None and ":" in f"{stored.get('env')}{stored.get('env_args', '')}":
-            raise UsageError(
-                f"This policy was trained on {stored['env']!r}, and a policy file never causes an "
-                "import. If you trust that code, name it with --env."
-            )
-        if stored.get("wrappers") and given["wrappers"] is None:
-            raise UsageError(
-                f"This policy was trained with the wrappers {stored['wrappers']}, and a policy "
-                "file never causes an import. If you trust that code, name each with --wrapper."
-            )
-    return EnvSource.from_text(stored, **given)
+    return (EnvSource.from_text if trusted else EnvSource.from_untrusted)(stored, **given)
 
 
 def evaluate(
@@ -66,13 +68,15 @@ def evaluate(
     settings, facts = EvaluationSettings(**options), {}
     if is_run := Path(target).expanduser().is_dir():
         run = api.load_run(target, agent=agent)
-        policies, stored = list(map(run.policy, run.seeds)), run.config
+        policies = {name: [run.policy(s, name) for s in run.seeds] for name in run.policy_names}
+        stored = run.config
         labels, facts = [f"seed {seed}" for seed in run.seeds], {"seeds": run.seeds}
     else:
-        policies, labels = [api.load_policy(target, agent=agent)], [target]
-        stored = dict(policies[0].origin)
+        policies, labels = {MAIN: [api.load_policy(target, agent=agent)]}, [target]
+        stored = dict(policies[MAIN][0].origin)
     source = _source_to_evaluate(stored, is_run, env=env, env_args=env_args, wrappers=wrappers)
-    result, text = _summarise(labels, evaluate_policies(policies, source, settings), **facts)
+    by_name = {name: evaluate_policies(each, source, settings) for name, each in policies.items()}
+    result, text = _summarise(labels, by_name, source.env, **facts)
     return result | {"env": str(source)}, f"{source}\n{text}"
 
 

@@ -123,7 +123,7 @@ class HostBatch:
         return {"position": self._position(), "actions": actions.reshape(shape)}
 
     def restore(self, snapshot: Mapping[str, np.ndarray], rows: TimeStep) -> np.ndarray:
-        position, actions = snapshot["position"].copy(), snapshot["actions"]
+        position, actions = snapshot["position"], snapshot["actions"]
         self._history.extend(tick.tobytes() for tick in actions)
         for shard, part in self._shards:
             shard.call("replay", position[part], actions[:, part])

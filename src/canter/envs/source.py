@@ -176,6 +176,21 @@ class EnvSource:
         merged = {**stored, **parts}
         return cls.of(merged["env"], args, merged.get("wrappers"))
 
+    @classmethod
+    def from_untrusted(cls, stored: Mapping[str, Any], **given: Any) -> "EnvSource":
+        """Like `from_text`, for a policy file: only what is `given` may cause an import."""
+        if given.get("env") is None and ":" in f"{stored.get('env')}{stored.get('env_args', '')}":
+            raise UsageError(
+                f"This policy was trained on {stored['env']!r}, and a policy file never causes an "
+                "import. If you trust that code, name it with --env, or make it yourself in Python."
+            )
+        if stored.get("wrappers") and given.get("wrappers") is None:
+            raise UsageError(
+                f"This policy was trained with the wrappers {stored['wrappers']}, and a policy "
+                "file never causes an import. If you trust that code, name each with --wrapper."
+            )
+        return cls.from_text(stored, **given)
+
     def __str__(self) -> str:
         usual = atari.Preprocessing().values().items() if atari.is_game(self.env) else ()
         args = [

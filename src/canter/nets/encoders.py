@@ -145,6 +145,10 @@ class Encoder(eqx.Module):
                 )
         self.parts = tuple(parts)
 
+    def describe(self, preprocessor: Preprocessor) -> list[str]:
+        parts = zip(preprocessor.pictures, self.parts, strict=True)
+        return [f"{picture} > {encoder}" for picture, encoder in parts if picture]
+
     def __call__(self, inputs: tuple[jax.Array, ...]) -> jax.Array:
         features = [part(x) if part else x for part, x in zip(self.parts, inputs, strict=True)]
         return jnp.concatenate(features, -1)

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -58,9 +59,28 @@ class Dense(eqx.Module):
         self.weight = orthogonal(key, inputs, outputs, gain)
         self.bias = jnp.zeros(outputs, jnp.float32)
 
+    def holding(self, weight: jax.Array, bias: jax.Array) -> "Dense":
+        return jax.tree.structure(self).unflatten([weight, bias])
+
     def __call__(self, x: jax.Array) -> jax.Array:
         y = x.reshape(-1, x.shape[-1]) @ self.weight + self.bias[None]
         return y.reshape(*x.shape[:-1], -1)
+
+
+def redraw(network: Any, scheme: str, key: jax.Array) -> Any:
+    """Draws every dense layer anew, uniformly: "xavier", or "fan_in", which has biases too."""
+    layers, structure = jax.tree.flatten(network, lambda node: isinstance(node, Dense))
+    sizes = [leaf.size for leaf in jax.tree.leaves(layers)]
+    numbers = jax.random.uniform(key, (sum(sizes),), jnp.float32, -1)  # One draw compiles faster.
+    parts = iter(jnp.split(numbers, np.cumsum(sizes)[:-1]))
+
+    def drawn(layer: Dense) -> Dense:
+        (inputs, outputs), weight, bias = layer.weight.shape, next(parts), next(parts)
+        bound = (6 / (inputs + outputs)) ** 0.5 if scheme == "xavier" else inputs**-0.5
+        bias = layer.bias if scheme == "xavier" else bound * bias
+        return layer.holding(bound * weight.reshape(inputs, outputs), bias)
+
+    return structure.unflatten(map(drawn, layers))
 
 
 def _product(matrix: jax.Array, columns: jax.Array) -> jax.Array:
@@ -110,7 +130,7 @@ class Tower(eqx.Module):
         y = x.reshape(-1, x.shape[-1]).T
         for index, layer in enumerate(self.layers):
             y = ACTIVATIONS[self.activation](y) if index else y
-            y = _affine(layer.weight, layer.bias, y)
+            y = _affine(layer.weight, jnp.broadcast_to(layer.bias, layer.weight.shape[1:]), y)
         return y.T.reshape(*x.shape[:-1], -1)
 
 

@@ -1,13 +1,15 @@
 """Settings of the shared network parts, and how each observation entry is read."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from canter.errors import UsageError
 from canter.settings import Settings, setting
 
 if TYPE_CHECKING:
     from canter.spaces import Entry, EnvSpec
+
+Activation: TypeAlias = Literal["tanh", "relu", "elu", "silu"]
 
 IMAGE_SIDE = 36  # The smallest that the Nature network's strides allow.
 GRID_SIDE = 3
@@ -39,7 +41,7 @@ class NetworkSettings(Settings):
         "Widths of the hidden layers. Auto: 64 64, or none after a lone grid or image.",
         at_least=1,
     )
-    activation: Literal["tanh", "relu", "elu", "silu"] = setting(
+    activation: Activation = setting(
         "tanh", "Activation of the hidden layers. Convolutions always use relu."
     )
     recurrent: bool = setting(False, "Add a GRU, for tasks that need memory.")

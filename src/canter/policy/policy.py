@@ -14,11 +14,13 @@ from canter.agents.algorithm import Algorithm
 from canter.agents.protocol import Actor, Agent
 from canter.agents.registry import find_algorithm, name_of
 from canter.envs.records import find_mask, find_masks, observation_problem
+from canter.envs.source import EnvSource
 from canter.errors import UsageError
 from canter.settings import reject_unknown
 from canter.spaces import Array, EnvSpec
 
 KIND, FORMAT_VERSION = "policy", 1
+MAIN = "policy"  # The name of the policy that acts in training.
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -28,13 +30,20 @@ def _act(structure: Any, leaves: list[Array], inputs: Any, seed: Array | None) -
     return actor.act(*inputs, noise)
 
 
+def all_actors(agent: Agent, state: Any) -> dict[str, Actor]:
+    return {MAIN: agent.actor(state), **agent.other_actors(state)}
+
+
 class Policy:
     """Holds its own preprocessing, and never changes.
 
     `origin` records the environment and the step that it came from, as text and numbers.
     """
 
-    def __init__(self, agent: Agent, actor: Actor, origin: Mapping[str, Any]) -> None:
+    def __init__(
+        self, agent: Agent, actor: Actor, origin: Mapping[str, Any], name: str = MAIN
+    ) -> None:
+        self.name = name
         self.spec, self.origin, self.memory_size = agent.spec, origin, agent.memory_size
         self.num_envs: int = agent.settings.num_envs  # In training.
         self._agent, self._actor = agent, jax.tree.map(np.array, actor)
@@ -128,10 +137,15 @@ class Policy:
         action, memory = _act(*self._flat, (observation, mask, memory), seed)
         return np.asarray(action), memory
 
+    def make_env(self) -> Any:
+        """The Gymnasium environment that it was trained on, with the same preprocessing."""
+        return EnvSource.from_untrusted(self.origin).make_gymnasium()
+
     def save(self, path: str | PathLike[str]) -> None:
         settings = self._agent.settings
         header = {
             "algorithm": name_of(type(settings)),
+            "name": self.name,
             "settings": settings.values(),
             "spec": self.spec.to_json(),
             "origin": self.origin,
@@ -160,10 +174,11 @@ def read_policy(path: Path, algorithm: str | type[Algorithm] | None = None) -> P
     try:
         reject_unknown(header["settings"], cls.fields(), name_of(cls))
         agent = cls(**header["settings"]).build(EnvSpec.from_json(header["spec"]))
-        like = jax.eval_shape(lambda: agent.actor(agent.init(jax.random.key(0))))
+        name = header.get("name", MAIN)
+        like = jax.eval_shape(lambda: all_actors(agent, agent.init(jax.random.key(0)))[name])
         origin = {"env": "", "step": 0, **header["origin"]}
     except (LookupError, TypeError, ValueError) as error:
         raise UsageError(
             f"The header of {path} is damaged ({error}). Copy the file again from its run."
         ) from None
-    return Policy(agent, storage.from_arrays(like, arrays, path), origin)
+    return Policy(agent, storage.from_arrays(like, arrays, path), origin, name)

@@ -1,14 +1,18 @@
 """One seed's checkpoint, and the one before it."""
 
+import contextlib
+import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any, NamedTuple, TypeVar
 
 from canter import storage
 from canter.errors import UsageError
+from canter.training import blocks
+from canter.training.blocks import Blocks
 from canter.training.directory import POLICY
+
+Read = TypeVar("Read")
 
 KIND, FORMAT_VERSION = "checkpoint", 1
 LATEST, PREVIOUS = "checkpoint.safetensors", "checkpoint.previous.safetensors"
@@ -19,22 +23,46 @@ class Checkpoint(NamedTuple):
     spec: dict[str, Any]
     ledger: dict[str, Any]
     log_sizes: dict[str, int]
-    state: dict[str, np.ndarray]
-    envs: dict[str, np.ndarray]
+    state: dict[str, Any]  # When read, a large array is left on the disk as `Blocks`.
+    envs: dict[str, Any]
 
 
 _ARRAYS = ("state", "envs")
 
 
-def write_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
-    header = checkpoint._asdict()
+def write_checkpoint(folder: Path, checkpoint: Checkpoint) -> float:
+    """Returns the seconds that its large arrays took."""
+    started = time.perf_counter()
+    large = {
+        name: Blocks.write(folder / blocks.FOLDER, array)
+        for name, array in checkpoint.state.items()
+        if array.nbytes >= blocks.LARGE_BYTES
+    }
+    seconds = time.perf_counter() - started if large else 0.0
+    small = {name: array for name, array in checkpoint.state.items() if name not in large}
+    header = checkpoint._replace(state=small)._asdict()
+    header["blocks"] = {name: stored.to_json() for name, stored in large.items()}
     arrays = {f"{part}/{name}": x for part in _ARRAYS for name, x in header.pop(part).items()}
     data = storage.encode(KIND, FORMAT_VERSION, header, arrays)
     storage.write_whole(folder / LATEST, data, keep_as=folder / PREVIOUS)
+    kept = list(large.values())
+    with contextlib.suppress(UsageError):  # There may be none before it.
+        kept += _blocks(folder, _header(folder / PREVIOUS)).values()
+    blocks.remove_others(folder / blocks.FOLDER, kept)
+    return seconds
 
 
 def read_checkpoint(folder: Path, say: Callable[[str], None]) -> Checkpoint | None:
     """The newest one that opens, or None if the seed has not begun."""
+    return _newest(folder, _read, say)
+
+
+def read_summary(folder: Path, say: Callable[[str], None]) -> dict[str, Any] | None:
+    """The same, without its arrays."""
+    return _newest(folder, _header, say)
+
+
+def _newest(folder: Path, read: Callable[[Path], Read], say: Callable[[str], None]) -> Read | None:
     paths = [path for path in (folder / LATEST, folder / PREVIOUS) if path.exists()]
     if not paths and (folder / POLICY).exists():
         raise UsageError(
@@ -43,14 +71,23 @@ def read_checkpoint(folder: Path, say: Callable[[str], None]) -> Checkpoint | No
         )
     if len(paths) == 2:
         try:
-            return _read(paths[0])
+            return read(paths[0])
         except storage.Damaged:
-            earlier = _read(paths[1])
+            earlier = read(paths[1])
             say(f"{paths[0]} is damaged, so the checkpoint before it is used.")
             # Otherwise the next save would put the damaged file in the good one's place.
             paths[0].replace(paths[0].with_suffix(".damaged"))
             return earlier
-    return _read(paths[0]) if paths else None
+    return read(paths[0]) if paths else None
+
+
+def _header(path: Path) -> dict[str, Any]:
+    return storage.read(path, KIND, FORMAT_VERSION, with_arrays=False)[0]
+
+
+def _blocks(folder: Path, header: dict[str, Any]) -> dict[str, Blocks]:
+    listed = header.get("blocks", {}).items()
+    return {name: Blocks.from_json(folder / blocks.FOLDER, data) for name, data in listed}
 
 
 def _read(path: Path) -> Checkpoint:
@@ -60,4 +97,7 @@ def _read(path: Path) -> Checkpoint:
         header[part] = {
             k.removeprefix(prefix): x for k, x in arrays.items() if k.startswith(prefix)
         }
+    for name, stored in _blocks(path.parent, header).items():
+        stored.verify()
+        header["state"][name] = stored
     return Checkpoint(**{name: header[name] for name in Checkpoint._fields})

@@ -71,8 +71,9 @@ class Config:
             if str(preset) not in kind.presets:
                 hint = suggest(str(preset), kind.presets) if kind.presets else "It has none."
                 raise UsageError(f"{name_of(kind)} has no preset {preset!r}. {hint}")
-            values = {**kind.presets[preset], **values}
-        source = source.with_preprocessing(values.get("preprocessing", {}))
+            on_atari = kind.presets[preset].get("on_atari", {}) if atari.is_game(source.env) else {}
+            values = {**kind.presets[preset], **on_atari, **values}
+        source = source.with_preprocessing(values)
         return cls(
             kind(**{name: values[name] for name in kind.fields() if name in values}),
             source,

@@ -13,8 +13,14 @@ from canter.errors import UsageError
 from canter.storage import PARTIAL
 
 CONFIG = "config.toml"
-POLICY = "policy.safetensors"
 _LOCK = ".lock"
+
+
+def policy_file(name: str) -> str:
+    return f"{name}.safetensors"
+
+
+POLICY = policy_file("policy")
 
 
 def seed_folder(run: Path, seed: int) -> Path:

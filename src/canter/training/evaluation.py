@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from canter import devices
-from canter.envs.environment import GymnasiumEnvironment, open_environment
-from canter.envs.protocol import UNREPORTED, Batch, EpisodeSeeds
+from canter.envs.environment import Environment, GymnasiumEnvironment, open_environment
+from canter.envs.protocol import UNREPORTED, EpisodeSeeds
 from canter.envs.records import EMPTY_MASK
 from canter.envs.source import EnvSource
 from canter.errors import UsageError
@@ -45,70 +45,80 @@ class Evaluation:
 def evaluate_policies(
     policies: Sequence[Policy], source: EnvSource, settings: EvaluationSettings
 ) -> list[Evaluation]:
-    environment = open_environment(source, policies[0].origin.get("observation_keys", ()))
+    origin = policies[0].origin
+    source = source.with_preprocessing(origin.get("env_args", ()))
+    environment = open_environment(source, origin.get("observation_keys", ()))
     for policy in policies:
         if reason := policy.spec.difference(environment.spec):
             raise UsageError(
                 f"The policy does not fit {source}: {reason}. It was trained on "
                 f"{policy.origin['env']}; use that, with the same arguments and wrappers."
             )
-    # A simulator may allow only so many copies, or only in some processes: keep to training's.
-    on_host = environment.stepper(1).on_host
-    widest = min(HOST_WIDTH, policies[0].num_envs) if on_host else JAX_WIDTH
-    waves = -(-settings.episodes // widest)
-    width = environment.fixed_count or -(-settings.episodes // waves)
-    limit = settings.max_steps or max(int(environment.episode_limit or 0), DEFAULT_MAX_STEPS)
-    wanted = RunSettings.fields()["env_workers"].convert(policies[0].origin.get("env_workers"))
-    wanted = wanted if isinstance(environment, GymnasiumEnvironment) else None
-    steps = len(policies) * settings.episodes * TYPICAL_LENGTH
-    workers = environment.choose_workers(wanted, width, steps, devices.core_count())
-    batch = environment.batch(width, EpisodeSeeds(settings.seed, "evaluation"), workers)
-    with contextlib.closing(batch):
-        return [
-            _evaluate(policy, batch, environment.spec, width, limit, settings)
-            for policy in policies
-        ]
+    with contextlib.closing(Evaluator(environment, policies, settings)) as evaluator:
+        return [evaluator.play(policy) for policy in policies]
 
 
-def _evaluate(
-    policy: Policy,
-    batch: Batch,
-    spec: EnvSpec,
-    width: int,
-    limit: int,
-    settings: EvaluationSettings,
-) -> Evaluation:
-    total = settings.episodes
-    returns, lengths = np.zeros(total + width), np.zeros(total + width, int)
-    successes, cut = np.full(total + width, UNREPORTED), 0
-    rng = None if settings.deterministic else np.random.default_rng(settings.seed)
-    for start in range(0, total, width):
-        wave = slice(start, start + width)
-        rows, playing = batch.begin(start), np.arange(start, start + width) < total
-        memory = np.zeros((width, policy.memory_size), np.float32)
-        for _ in range(limit):
-            observation = _checked(spec, rows, playing)
-            action, memory = policy.act_on_rows(observation, rows.mask, memory, rng)
-            rows, success = batch.advance(action)
-            returns[wave] += np.where(playing, rows.reward, 0)
-            lengths[wave] += playing
-            successes[wave] = np.maximum(successes[wave], np.where(playing, success, UNREPORTED))
-            playing &= ~rows.last
-            if not playing.any():
-                break
-        cut += int(playing.sum())
-    if not np.isfinite(returns).all():
-        raise UsageError(
-            "In evaluation, the environment gave a NaN or infinite reward. Correct it."
+class Evaluator:
+    """Environments of its own, as many as suit the `policies` that it will play."""
+
+    def __init__(
+        self, environment: Environment, policies: Sequence[Policy], settings: EvaluationSettings
+    ) -> None:
+        # A simulator may allow only so many copies, or only in some processes: keep to training's.
+        on_host = environment.stepper(1).on_host
+        widest = min(HOST_WIDTH, policies[0].num_envs) if on_host else JAX_WIDTH
+        waves = -(-settings.episodes // widest)
+        width = environment.fixed_count or -(-settings.episodes // waves)
+        wanted = RunSettings.fields()["env_workers"].convert(policies[0].origin.get("env_workers"))
+        wanted = wanted if isinstance(environment, GymnasiumEnvironment) else None
+        steps = len(policies) * settings.episodes * TYPICAL_LENGTH
+        workers = environment.choose_workers(wanted, width, steps, devices.core_count())
+        self._batch = environment.batch(width, EpisodeSeeds(settings.seed, "evaluation"), workers)
+        self._spec, self._width, self._settings = environment.spec, width, settings
+        longest = max(int(environment.episode_limit or 0), DEFAULT_MAX_STEPS)
+        self._limit = settings.max_steps or longest
+
+    def close(self) -> None:
+        self._batch.close()
+
+    def play(self, policy: Policy) -> Evaluation:
+        batch, spec, width, limit = self._batch, self._spec, self._width, self._limit
+        settings, total = self._settings, self._settings.episodes
+        returns, lengths = np.zeros(total + width), np.zeros(total + width, int)
+        successes, cut = np.full(total + width, UNREPORTED), 0
+        rng = None if settings.deterministic else np.random.default_rng(settings.seed)
+        for start in range(0, total, width):
+            wave = slice(start, start + width)
+            rows, playing = batch.begin(start), np.arange(start, start + width) < total
+            memory = np.zeros((width, policy.memory_size), np.float32)
+            for _ in range(limit):
+                observation = _checked(spec, rows, playing)
+                action, memory = policy.act_on_rows(observation, rows.mask, memory, rng)
+                rows, success = batch.advance(action)
+                returns[wave] += np.where(playing, rows.reward, 0)
+                lengths[wave] += playing
+                successes[wave] = np.maximum(
+                    successes[wave], np.where(playing, success, UNREPORTED)
+                )
+                playing &= ~rows.last
+                if not playing.any():
+                    break
+            cut += int(playing.sum())
+        if not np.isfinite(returns).all():
+            raise UsageError(
+                "In evaluation, the environment gave a NaN or infinite reward. Correct it."
+            )
+        if cut and not settings.max_steps:
+            warnings.warn(
+                f"{cut} of {total} evaluation episodes had not ended after {limit:,} steps, and "
+                "were cut there. Give the environment a time limit, or evaluate with "
+                "--max-steps.",
+                stacklevel=4,
+            )
+        reported = (successes != UNREPORTED).any()
+        return Evaluation(
+            returns[:total], lengths[:total], successes[:total] > 0 if reported else None
         )
-    if cut and not settings.max_steps:
-        warnings.warn(
-            f"{cut} of {total} evaluation episodes had not ended after {limit:,} steps, and were "
-            "cut there. Give the environment a time limit, or evaluate with --max-steps.",
-            stacklevel=4,
-        )
-    reported = (successes != UNREPORTED).any()
-    return Evaluation(returns[:total], lengths[:total], successes[:total] > 0 if reported else None)
 
 
 def _checked(spec: EnvSpec, rows: TimeStep, playing: np.ndarray) -> tuple[np.ndarray, ...]:

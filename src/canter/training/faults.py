@@ -27,7 +27,7 @@ def raise_first(trace: Trace, raised: BaseException | None, seed: int, step: int
         return
     # A chunk stops at a fault, so only its last update can hold one.
     flags, rewards = trace.flags[-1].ravel(), trace.rewards[-1].ravel()
-    metrics = trace.metrics[-1]
+    metrics = trace.metrics[-1, 0]
     bad = (flags >= BAD_OBSERVATION) | (~np.isfinite(rewards) & (raised is None))
     if not (bad.any() or raised or not np.isfinite(metrics).all()):
         return

@@ -9,7 +9,7 @@ from canter.envs.environment import open_environment
 from canter.errors import Interrupted, UsageError
 from canter.spaces import EnvSpec
 from canter.training import directory
-from canter.training.checkpoint import read_checkpoint
+from canter.training.checkpoint import read_summary
 from canter.training.config import Config, read_toml
 from canter.training.plan import Plan, headline, make_plan
 from canter.training.progress import Progress
@@ -47,12 +47,12 @@ def carry_on(
             )
         steps, spec = {}, None
         for seed in config.run.seed_range:
-            if saved := read_checkpoint(directory.seed_folder(run, seed), progress.say):
+            if saved := read_summary(directory.seed_folder(run, seed), progress.say):
                 # The file may have been edited, so what counts is what the seed was trained with.
-                notes |= dict.fromkeys(config.changes_since(saved.config))
-                steps[seed] = taken = saved.ledger["step"]
-                spec = EnvSpec.from_json(saved.spec)
-                if config.run.steps < min(taken, saved.config["steps"]):
+                notes |= dict.fromkeys(config.changes_since(saved["config"]))
+                steps[seed] = taken = saved["ledger"]["step"]
+                spec = EnvSpec.from_json(saved["spec"])
+                if config.run.steps < min(taken, saved["config"]["steps"]):
                     raise UsageError(
                         f"--steps is the new total, and this run has already taken {taken:,}. "
                         f"For {config.run.steps:,} more, use --steps {taken + config.run.steps}."

@@ -28,10 +28,12 @@ class Ledger:
     seconds: float = 0.0
     # The last row of metrics, and what has been added up since.
     logged_step: int = 0
-    logged_updates: int = 0
     logged_episodes: int = 0
     episode_sums: list[float] = field(default_factory=lambda: [0.0, 0.0])
     metric_sums: dict[str, float] = field(default_factory=dict)
+    metric_counts: dict[str, float] = field(default_factory=dict)
+    evaluated_step: int | None = None
+    best_return: float | None = None
 
     @classmethod
     def empty(cls, count: int) -> Self:
@@ -50,9 +52,10 @@ class Ledger:
         self.updates += len(trace.metrics)
         self.episodes += len(episodes.steps)
         self.episode_sums = _add_rows(self.episode_sums, np.stack(episodes[1:], axis=1))
-        sums = [self.metric_sums.get(name, 0.0) for name in trace.names]
-        sums = _add_rows(sums, trace.metrics[:, : len(sums)])
-        self.metric_sums = dict(zip(trace.names, sums, strict=True))
+        for side, known in enumerate((self.metric_sums, self.metric_counts)):
+            sums = [known.get(name, 0.0) for name in trace.names]
+            sums = _add_rows(sums, trace.metrics[:, side, : len(sums)])
+            known.update(zip(trace.names, sums, strict=True))
         return episodes
 
     def _cut(self, rewards: np.ndarray, flags: np.ndarray) -> Episodes:
@@ -82,8 +85,8 @@ class Ledger:
         return Episodes(steps, returns[ended][order], lengths[ended][order])
 
     def close_interval(self) -> dict[str, Any]:
-        """The means since the last row. Return and length are None if no episode ended."""
-        episodes, updates = self.episodes - self.logged_episodes, self.updates - self.logged_updates
+        """The means since the last row. Each is None if there was nothing to average."""
+        episodes, counts = self.episodes - self.logged_episodes, self.metric_counts
         mean_return, mean_length = (x / episodes if episodes else None for x in self.episode_sums)
         row = {
             "step": self.step,
@@ -91,10 +94,10 @@ class Ledger:
             "length": mean_length,
             "episodes": self.episodes,
             "updates": self.updates,
-            **{name: total / updates for name, total in self.metric_sums.items()},
+            **{k: x / counts[k] if counts[k] else None for k, x in self.metric_sums.items()},
         }
-        self.logged_step, self.logged_updates = self.step, self.updates
-        self.logged_episodes, self.episode_sums, self.metric_sums = self.episodes, [0.0, 0.0], {}
+        self.logged_step, self.logged_episodes = self.step, self.episodes
+        self.episode_sums, self.metric_sums, self.metric_counts = [0.0, 0.0], {}, {}
         return row
 
 

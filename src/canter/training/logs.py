@@ -12,52 +12,61 @@ from typing import Any
 
 import numpy as np
 
+from canter.envs.atari_scores import human_normalized
 from canter.training.ledger import Episodes
 
-_HEADERS = {"episodes": "step,return,length\n", "metrics": "", "timing": "step,seconds\n"}
+_NAMES = ("episodes", "metrics", "timing", "evals", "eval_timing")
 
 
 class Logs:
-    def __init__(self, folder: Path, sizes: Mapping[str, int]) -> None:
-        self._paths = {name: folder / f"{name}.csv" for name in _HEADERS}
+    """`env` is the environment's id, which may have human scores to compare with."""
+
+    def __init__(self, folder: Path, sizes: Mapping[str, int], env: object) -> None:
+        self._paths, self._env = {name: folder / f"{name}.csv" for name in _NAMES}, env
         self._sizes = {}
         self.shortened = []  # Files that someone else has cut or removed since the checkpoint.
         for name, path in self._paths.items():
+            if name.startswith("eval") and not (path.exists() or sizes.get(name)):
+                continue
             with path.open("a+b") as file:
                 if (size := sizes.get(name, 0)) > file.tell():
                     self.shortened.append(path)
                     file.seek(0)
                     size = file.read().rfind(b"\n") + 1
                 self._sizes[name] = file.truncate(size)
-            if not size:
-                self._append(name, _HEADERS[name])
+        if not self._sizes["episodes"]:
+            scored = human_normalized(env, 0) is not None
+            self._append("episodes", f"step,return,length{',human_normalized' * scored}\n")
 
     def _append(self, name: str, text: str) -> None:
         try:
             with self._paths[name].open("ab") as file:
-                self._sizes[name] += file.write(text.encode())
+                self._sizes[name] = self._sizes.get(name, 0) + file.write(text.encode())
         except OSError as error:
             raise OSError(error.errno, error.strerror, str(self._paths[name])) from None
 
     def add_episodes(self, episodes: Episodes) -> None:
+        columns, line = list(episodes), "%d,%.7g,%d\n"
+        if (scores := human_normalized(self._env, episodes.returns)) is not None:
+            columns, line = [*columns, scores], "%d,%.7g,%d,%.7g\n"
         if count := len(episodes.steps):
-            cells: list[Any] = [None] * (3 * count)
-            cells[0::3], cells[1::3], cells[2::3] = (column.tolist() for column in episodes)
-            self._append("episodes", "%d,%.7g,%d\n" * count % tuple(cells))
+            cells: list[Any] = [None] * (len(columns) * count)
+            for index, column in enumerate(columns):
+                cells[index :: len(columns)] = column.tolist()
+            self._append("episodes", line * count % tuple(cells))
 
-    def add_metrics(self, row: Mapping[str, Any], seconds: float) -> None:
+    def add_row(self, name: str, row: Mapping[str, Any]) -> None:
         text = io.StringIO()
         writer = csv.writer(text, lineterminator="\n")
-        if not self._sizes["metrics"]:
+        if not self._sizes.get(name):
             writer.writerow(row)
         writer.writerow(f"{x:.7g}" if isinstance(x, float) else x for x in row.values())
-        self._append("metrics", text.getvalue())
-        self._append("timing", f"{row['step']},{seconds:.4f}\n")
+        self._append(name, text.getvalue())
 
     def sync(self) -> dict[str, int]:
         """Puts the files on the disk, and returns their sizes."""
-        for path in self._paths.values():
-            with path.open("ab") as file:
+        for name in self._sizes:
+            with self._paths[name].open("ab") as file:
                 os.fsync(file.fileno())
         return dict(self._sizes)
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from canter import devices
-from canter.agents.protocol import Agent, Context
+from canter.agents.protocol import Agent, Context, Tally
 from canter.devices import Lanes
 from canter.envs.protocol import Stepper
 from canter.errors import UsageError
@@ -53,7 +53,7 @@ class Trace(NamedTuple):
     updates: Array
     rewards: Array  # [capacity, T, N], for the new rows.
     flags: Array  # [capacity, T, N]
-    metrics: Array  # [capacity, MAX_METRICS]
+    metrics: Array  # [capacity, 2, MAX_METRICS]: totals, and the counts that divide them.
     names: dict[str, None]  # The metrics' names, in order.
 
 
@@ -62,7 +62,7 @@ def _key(seed: Array, purpose: int, clock: Array | int = 0) -> Array:
 
 
 def initial_state(stepper: Stepper, agent: Agent, seed: Array) -> RunState:
-    count = agent.settings.num_envs
+    count = agent.env_count
     return RunState(
         agent=agent.init(_key(seed, _INIT_AGENT)),
         env=stepper.init(_key(seed, _INIT_ENV)),
@@ -77,7 +77,7 @@ def collect(
     stepper: Stepper, agent: Agent, state: RunState, orders: Orders, progress: Array
 ) -> tuple[Any, Array, Rollout]:
     """One rollout, and the environments' state and the memory after it."""
-    ticks, count = agent.rollout_length, agent.settings.num_envs
+    ticks, count = agent.rollout_length, agent.env_count
     noise = agent.noise(_key(orders.seed, _ACT, state.updates), (ticks, count))
     step_key = _key(orders.seed, _STEP, state.updates)
     env, inputs = stepper.prepare(state.env, orders.handle, step_key, ticks)
@@ -108,7 +108,7 @@ def _flags(spec: EnvSpec, rows: TimeStep) -> Array:
 
 
 def trace_capacity(agent: Agent) -> int:
-    rows = agent.rollout_length * agent.settings.num_envs
+    rows = agent.rollout_length * agent.env_count
     return int(min(MAX_UPDATES, max(1, TRACE_ROWS // rows)))
 
 
@@ -116,7 +116,7 @@ def run_chunk(
     stepper: Stepper, lanes: Lanes, state: RunState, agent: Agent, orders: Orders
 ) -> tuple[RunState, Trace]:
     """Also stops early at a fault, which the trace then shows."""
-    shape = (trace_capacity(agent), agent.rollout_length, agent.settings.num_envs)
+    shape = (trace_capacity(agent), agent.rollout_length, agent.env_count)
     names: dict[str, None] = {}
 
     def update(carry: Any) -> Any:
@@ -134,15 +134,16 @@ def run_chunk(
         names.update(dict.fromkeys(sorted(metrics)))
         if len(names) > MAX_METRICS:
             raise UsageError(f"An agent may report {MAX_METRICS} metrics, not {len(names)}.")
-        values = jnp.array([metrics[name] for name in names], jnp.float32)
-        values = jnp.pad(values, (0, MAX_METRICS - len(names)))
+        tallies = [x if isinstance(x := metrics[name], Tally) else (x, 1) for name in names]
+        values = jnp.array(tallies, jnp.float32).reshape(-1, 2).T
+        values = jnp.pad(values, ((0, 0), (0, MAX_METRICS - len(names))))
         new = jax.tree.map(lambda x: x[1:], rollout.rows)
         flags = _flags(agent.spec, new)
         tables = zip(trace[1:4], (new.reward, flags, values), strict=True)
         filled = [lax.dynamic_update_index_in_dim(a, b, trace.updates, 0) for a, b in tables]
         sound = (jnp.isfinite(new.reward) & (flags < BAD_OBSERVATION)).all()
 
-        real = jnp.sum(rollout.real, dtype=jnp.int32)
+        real = jnp.sum(rollout.real[:, : agent.settings.num_envs], dtype=jnp.int32)
         carried, low = jnp.divmod(state.steps[1] + real, _LIMB)
         steps = jnp.stack([state.steps[0] + carried, low])
         latest = jax.tree.map(lambda x: x[-1], rollout.rows)
@@ -154,7 +155,7 @@ def run_chunk(
         _, trace, taken, sound = carry
         return sound & (taken < orders.steps) & (trace.updates < orders.updates)
 
-    metrics = jnp.zeros((shape[0], MAX_METRICS), jnp.float32)
+    metrics = jnp.zeros((shape[0], 2, MAX_METRICS), jnp.float32)
     empty = Trace(
         jnp.int32(0), jnp.zeros(shape, jnp.float32), jnp.zeros(shape, jnp.uint8), metrics, {}
     )
@@ -171,18 +172,30 @@ class Program(NamedTuple):
     bytes: int  # The memory that a chunk needs on each lane.
 
 
+def state_bytes(stepper: Stepper, agent: Agent) -> int:
+    like = _prepare(stepper, jax.tree.structure(agent))[2]
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(like))
+
+
 def compile_program(stepper: Stepper, agent: Agent, lanes: Lanes) -> Program:
     return _compile(stepper, jax.tree.structure(agent), lanes)
 
 
+_NUMBER, _WHOLE = (jax.ShapeDtypeStruct((), kind) for kind in (jnp.float32, jnp.int32))
+
+
+@functools.lru_cache(maxsize=16)
+def _prepare(stepper: Stepper, structure: Any) -> tuple[Any, Any, RunState]:
+    """The agent's shapes, the function that makes a state, and the state's shapes."""
+    agent = structure.unflatten([_NUMBER] * structure.num_leaves)
+    init = jax.jit(functools.partial(initial_state, stepper))
+    like = init.eval_shape(agent, _WHOLE)
+    return agent, init, jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), like)
+
+
 @functools.lru_cache(maxsize=16)
 def _compile(stepper: Stepper, structure: Any, lanes: Lanes) -> Program:
-    number, whole = (jax.ShapeDtypeStruct((), kind) for kind in (jnp.float32, jnp.int32))
-    agent = structure.unflatten([number] * structure.num_leaves)
-    init = jax.jit(functools.partial(initial_state, stepper))
-    like = jax.tree.map(
-        lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), init.eval_shape(agent, whole)
-    )
+    agent, init, like = _prepare(stepper, structure)
     actor = jax.eval_shape(type(agent).actor, agent, like.agent)
     small = sum(leaf.size for leaf in jax.tree.leaves(actor)) <= SMALL_NETWORK
     chunk = jax.jit(
@@ -194,9 +207,8 @@ def _compile(stepper: Stepper, structure: Any, lanes: Lanes) -> Program:
             split=not small and agent.lanes < devices.core_count()
         ),
     )
-    compiled = chunk.lower(
-        like, agent, Orders(whole, whole, number, number, whole, whole)
-    ).compile()
+    orders = Orders(_WHOLE, _WHOLE, _NUMBER, _NUMBER, _WHOLE, _WHOLE)
+    compiled = chunk.lower(like, agent, orders).compile()
     devices.release_compiler_memory()
     use: Any = compiled.memory_analysis()
     total = use.argument_size_in_bytes + use.output_size_in_bytes + use.temp_size_in_bytes

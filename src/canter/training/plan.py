@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import jax
 import psutil
+from gymnasium.vector import VectorEnv
 
 from canter import devices
 from canter.agents.protocol import Agent
@@ -12,10 +13,11 @@ from canter.devices import Lanes
 from canter.envs.environment import Environment
 from canter.errors import UsageError
 from canter.training.config import Config
-from canter.training.loop import Program, compile_program
+from canter.training.loop import Program, compile_program, state_bytes
 
 MAX_HOST_ENVS = 4096
 MAX_ROLLOUT_ROWS = 2**28
+ADVISED_SHARE = 0.85  # Of the free memory. The rest is for compiling and for the environments.
 
 
 def _size(count: float) -> str:
@@ -41,7 +43,7 @@ class Plan:
         return self.program.bytes * self.threads * self.lanes.count
 
     def describe(self) -> list[str]:
-        spec, count = self.environment.spec, self.agent.settings.num_envs
+        spec, count = self.environment.spec, self.agent.env_count
         workers = f", with {_count(self.workers, 'worker process')}"
         place = workers if self.workers else self.environment.placement
         device = jax.local_devices()[0]
@@ -67,15 +69,39 @@ def headline(config: Config) -> str:
     return f"{algorithm} on {config.source}: {config.run.steps:,} steps for {which}"
 
 
+def _check_room(agent: Agent, needed: int) -> int:
+    """The free bytes, if they are enough."""
+    stats = jax.local_devices()[0].memory_stats() or {}
+    room: int = stats.get("bytes_limit") or psutil.virtual_memory().available
+    if needed > room:
+        advice = agent.memory_advice(needed - int(ADVISED_SHARE * room))
+        raise UsageError(
+            f"One seed needs {_size(needed)} of memory, and {_size(room)} is free. {advice}"
+        )
+    return room
+
+
 def make_plan(config: Config, environment: Environment) -> Plan:
     """Compiles the loop, and refuses a run that cannot fit in memory."""
     agent, run = config.algorithm.build(environment.spec), config.run
-    count, cores = agent.settings.num_envs, devices.core_count()
+    count, cores = agent.env_count, devices.core_count()
     stepper = environment.stepper(count)
     if stepper.on_host and count > MAX_HOST_ENVS:
         raise UsageError(f"num_envs is {count:,}. For Gymnasium, use at most {MAX_HOST_ENVS:,}.")
     if count * agent.rollout_length > MAX_ROLLOUT_ROWS:
         raise UsageError(f"num_envs x rollout_length is over {MAX_ROLLOUT_ROWS:,}. Lower either.")
+
+    if environment.fixed_count not in (None, count):
+        raise UsageError(
+            "These settings need environments beyond those of the VectorEnv. "
+            "Pass a function that returns one environment."
+        )
+    if run.eval_every and isinstance(config.source.env, VectorEnv):
+        raise UsageError(
+            "eval_every needs environments of its own, and a VectorEnv is in use for training. "
+            "Pass a function that makes the environment."
+        )
+    _check_room(agent, state_bytes(stepper, agent))  # Before the wait for the compiler.
 
     threads = min(run.seeds, cores)
     workers = environment.choose_workers(run.env_workers, count, run.steps, cores // threads)
@@ -85,12 +111,6 @@ def make_plan(config: Config, environment: Environment) -> Plan:
     lanes = Lanes(wanted, min(wanted, devices.available_lanes()) if threads == 1 else 1)
     program = compile_program(stepper, agent, lanes)
 
-    stats = jax.local_devices()[0].memory_stats() or {}
-    room = stats.get("bytes_limit") or psutil.virtual_memory().available
-    if program.bytes * lanes.count > room:
-        raise UsageError(
-            f"One seed needs {_size(program.bytes * lanes.count)} of memory, and {_size(room)} is "
-            "free. Lower num_envs, rollout_length, minibatch_size or hidden_sizes."
-        )
+    room = _check_room(agent, program.bytes * lanes.count)
     threads = max(1, min(threads, room // (2 * program.bytes)))
     return Plan(config, environment, agent, program, threads, lanes, workers)

@@ -11,19 +11,24 @@ import jax
 import numpy as np
 
 from canter import storage
+from canter.envs.atari_scores import human_normalized
 from canter.envs.protocol import Batch, EpisodeSeeds
-from canter.policy.policy import Policy
+from canter.policy.policy import MAIN, Policy, all_actors
 from canter.training import directory, faults
+from canter.training.blocks import LARGE_BYTES, Blocks
 from canter.training.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from canter.training.ledger import Ledger
 from canter.training.logs import Logs
 from canter.training.loop import Orders, RunState, Trace, trace_capacity
 from canter.training.plan import Plan
 from canter.training.progress import Progress
+from canter.training.scoring import Scoring
 
 Callback: TypeAlias = Callable[[int, int, dict[str, Any], Policy], object]
 
 CHUNK_SECONDS = 0.25  # Also about how long Ctrl-C waits.
+SAVING_SHARE = 0.03  # Checkpoints are spaced out so that replay takes no more of the time.
+COPIED_BYTES = 2**26  # The largest state that is worth copying before every chunk.
 
 
 def train_seed(
@@ -35,7 +40,7 @@ def train_seed(
     callback: Callback | None,
 ) -> None:
     """Continues from the seed's checkpoint, if it has one, until the budget or a stop."""
-    count, seeds = plan.agent.settings.num_envs, EpisodeSeeds(seed, "training")
+    count, seeds = plan.agent.env_count, EpisodeSeeds(seed, "training")
     batch = plan.environment.batch(count, seeds, plan.workers, alone=plan.threads == 1)
     with contextlib.closing(batch):
         _Trainer(plan, directory.seed_folder(run, seed), seed, batch, progress).run(stop, callback)
@@ -56,11 +61,10 @@ class _Trainer:
         else:
             self.ledger = Ledger.empty(agent.settings.num_envs)
             state = plan.program.init(agent, np.int32(seed))
-        # Chunks overwrite the state in place, so every array needs memory of its own.
-        self.state, self.agent = jax.device_put(
-            (state, agent), plan.lanes.sharding, may_alias=False
-        )
-        self.logs = Logs(folder, saved.log_sizes if saved else {})
+        self.state, self.agent = jax.tree.map(self._place, (state, agent))
+        self.logs = Logs(folder, saved.log_sizes if saved else {}, plan.config.source.env)
+        self.scoring = Scoring(plan, folder, self.ledger, self.logs)
+        self.save_after = plan.config.run.checkpoint_every
         for path in self.logs.shortened:
             progress.say(
                 f"{path} has lost rows since the checkpoint. New ones will follow the rest."
@@ -68,36 +72,48 @@ class _Trainer:
         if not saved:
             self._save()
 
+    def _place(self, leaf: Any) -> jax.Array:
+        """Chunks overwrite the state in place, so every array needs memory of its own."""
+        array, lanes = leaf.load() if isinstance(leaf, Blocks) else leaf, self.plan.lanes
+        has_it = array.nbytes >= LARGE_BYTES and lanes.count == 1
+        return jax.device_put(array, lanes.sharding, may_alias=has_it)
+
     def _restore(self, saved: Checkpoint) -> RunState:
         state = storage.from_arrays(self.plan.program.like, saved.state, self.folder)
         if self.ledger.step >= self.plan.config.run.steps:
             return state
-        lost = self.batch.restore(saved.envs, state.rows)
+        rows = jax.tree.map(lambda x: x.load() if isinstance(x, Blocks) else x, state.rows)
+        lost = self.batch.restore(saved.envs, rows)
         if lost.any():
-            self.ledger.forget(lost)
+            self.ledger.forget(lost[: self.plan.agent.settings.num_envs])
             self.progress.say(
                 f"Seed {self.seed}: {lost.sum()} of {len(lost)} open episodes could not be "
                 "replayed from their seeds and actions, so new episodes start there. Learning "
                 "continues, but not exactly as an unbroken run would."
             )
-        return state._replace(rows=state.rows._replace(last=state.rows.last | lost))
+        return state._replace(rows=rows._replace(last=rows.last | lost))
 
     def run(self, stop: threading.Event, callback: Callback | None) -> None:
         settings, ledger = self.plan.config.run, self.ledger
         assert settings.log_every
         self.progress.begin(self.seed, ledger.step)
         updates, saved_updates, halted = 1, ledger.updates, False
+        # Ctrl-C also reaches a simulator's own processes, which fails the chunk under way.
+        fragile = self.plan.environment.may_die
+        size = sum(leaf.nbytes for leaf in jax.tree.leaves(self.state))
+        self._evaluate_if_due()
         saved_at = clock = time.perf_counter()
         while ledger.step < settings.steps and not (halted or stop.is_set()):
             next_row = (ledger.logged_step // settings.log_every + 1) * settings.log_every
             next_row = min(next_row, settings.steps)
-            # Ctrl-C also reaches a simulator's own processes, which fails the chunk under way.
-            before = self._snapshot() if self.plan.environment.may_die else None
+            before = self._snapshot() if fragile and size <= COPIED_BYTES else None
             try:
-                trace = self._chunk(next_row - ledger.step, updates)
+                trace = self._chunk(min(next_row, self.scoring.next_step) - ledger.step, updates)
             except (Exception, KeyboardInterrupt):
-                if not (before and stop.is_set()):
+                if not (fragile and stop.is_set()):
                     raise
+                if not before:
+                    raise KeyboardInterrupt from None
                 self.state, envs = before
                 self._save(envs)
                 return
@@ -109,20 +125,35 @@ class _Trainer:
             fitting = int(trace.updates * CHUNK_SECONDS / elapsed)
             updates = min(max(fitting, 1), trace_capacity(self.plan.agent))
             if ledger.step >= next_row:
-                row = ledger.close_interval()
-                self.logs.add_metrics(row, ledger.seconds)
+                row = self._log()
                 if callback:
-                    halted = callback(self.seed, ledger.step, row, self._policy()) in (True,)
-            if clock - saved_at >= settings.checkpoint_every:
+                    halted = callback(self.seed, ledger.step, row, self._policies()[MAIN]) in (
+                        True,
+                    )
+            self._evaluate_if_due()
+            if clock - saved_at >= self.save_after:
                 self._save()
                 saved_at, saved_updates = time.perf_counter(), ledger.updates
         if ledger.updates > saved_updates:
             self._save()
         else:  # A kill may have come between the checkpoint and its policy.
-            self._policy().save(self.folder / directory.POLICY)
+            self._save_policies(self._policies())
         self.progress.end(self.seed)
 
-    def _chunk(self, steps: int, updates: int) -> Trace:
+    def _log(self) -> dict[str, Any]:
+        row, counters = self.ledger.close_interval(), self.plan.agent.counters(self.state.agent)
+        row |= {name: int(np.asarray(value)) for name, value in counters.items()}
+        if (score := human_normalized(self.plan.config.source.env, row["return"] or 0)) is not None:
+            row["human_normalized"] = None if row["return"] is None else score
+        self.logs.add_row("metrics", row)
+        self.logs.add_row("timing", {"step": row["step"], "seconds": f"{self.ledger.seconds:.4f}"})
+        return row
+
+    def _evaluate_if_due(self) -> None:
+        if self.ledger.step >= self.scoring.next_step:
+            self.scoring.evaluate(self._policies())
+
+    def _chunk(self, steps: float, updates: int) -> Trace:
         orders = Orders(
             seed=np.int32(self.seed),
             handle=np.int32(self.batch.handle),
@@ -140,22 +171,27 @@ class _Trainer:
 
         trace, raised = self.batch.serve(program)
         faults.raise_first(trace, raised, self.seed, self.ledger.step)
-        return trace
+        logged = np.s_[..., : self.plan.agent.settings.num_envs]
+        return trace._replace(rewards=trace.rewards[logged], flags=trace.flags[logged])
 
-    def _policy(self) -> Policy:
+    def _policies(self) -> dict[str, Policy]:
         config, agent = self.plan.config, self.plan.agent
-        actor = agent.actor(self.state.agent)
-        if not all(np.isfinite(np.asarray(leaf)).all() for leaf in jax.tree.leaves(actor)):
+        actors = all_actors(agent, self.state.agent)
+        if not all(np.isfinite(np.asarray(leaf)).all() for leaf in jax.tree.leaves(actors)):
             raise faults.diverged("the policy's weights", self.seed, self.ledger.step)
         origin = {name: getattr(config.run, name) for name in ("observation_keys", "env_workers")}
-        origin["step"] = self.ledger.step
-        return Policy(agent, actor, config.source.to_text() | origin)
+        origin = config.source.to_text() | origin | {"step": self.ledger.step}
+        return {name: Policy(agent, actor, origin, name) for name, actor in actors.items()}
+
+    def _save_policies(self, policies: dict[str, Policy]) -> None:
+        for name, policy in policies.items():
+            policy.save(self.folder / directory.policy_file(name))
 
     def _snapshot(self) -> tuple[RunState, dict[str, np.ndarray]]:
         return jax.device_put(self.state, may_alias=False), self.batch.snapshot()
 
     def _save(self, envs: dict[str, np.ndarray] | None = None) -> None:
-        policy = self._policy()
+        policies = self._policies()
         checkpoint = Checkpoint(
             config=self.plan.config.values(),
             spec=self.plan.environment.spec.to_json(),
@@ -164,5 +200,6 @@ class _Trainer:
             state=storage.to_arrays(self.state),
             envs=envs or self.batch.snapshot(),
         )
-        write_checkpoint(self.folder, checkpoint)
-        policy.save(self.folder / directory.POLICY)
+        seconds = write_checkpoint(self.folder, checkpoint)
+        self.save_after = max(self.plan.config.run.checkpoint_every, seconds / SAVING_SHARE)
+        self._save_policies(policies)

@@ -128,8 +128,7 @@ class ActorCriticAgent(Agent):
 
     def describe(self, state: State) -> str:
         settings = self.settings
-        parts = zip(state.preprocessor.pictures, state.network.trunk.encoder.parts, strict=True)
-        stages = [f"{picture} > {encoder}" for picture, encoder in parts if picture]
+        stages = state.network.trunk.encoder.describe(state.preprocessor)
         stages += [f"GRU {settings.memory_size}"] * settings.recurrent
         hidden = "x".join(map(str, settings.hidden_sizes))
         stages += [f"actor and critic, {f'{hidden} {settings.activation}' if hidden else 'linear'}"]

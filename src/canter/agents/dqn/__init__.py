@@ -1,0 +1,1 @@
+"""DQN and its variants, as parts of one learner."""

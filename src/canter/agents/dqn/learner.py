@@ -1,0 +1,178 @@
+"""One Q-learner: its networks, its statistics and its optimiser. It keeps no data."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import lax
+
+from canter.agents.dqn.experience import Batch
+from canter.agents.dqn.network import QActor, QNetwork, make_network
+from canter.agents.dqn.objective import Objective, Opinion, pick
+from canter.nets import noisy
+from canter.nets.encoders import Preprocessor
+from canter.rl import schedules
+from canter.rl.moments import Moments
+from canter.rows import Rollout
+from canter.spaces import EnvSpec
+
+FLAT_WEIGHTS = 50_000  # Up to here, the optimiser is faster on all weights as one vector.
+
+
+class LearnerState(NamedTuple):
+    network: QNetwork
+    target: QNetwork
+    optimizer: Any
+    preprocessor: Preprocessor
+    rewards: Moments | None  # Of those that are not zero.
+
+
+class Report(NamedTuple):
+    """For each step of a batch."""
+
+    loss: jax.Array
+    error: jax.Array
+    value: jax.Array  # Of the action taken, in the rewards' own units.
+
+
+@dataclass(frozen=True)
+class Learner:
+    """The fields after `settings` are those in which two learners of one run may differ."""
+
+    spec: EnvSpec
+    settings: Any
+    objective: Objective
+    hidden_sizes: tuple[int, ...]
+    optimizer: str
+    learning_rate: jax.Array
+    optimizer_epsilon: jax.Array
+    fixed_layers: int = 0  # The first so many get no gradient.
+
+    @property
+    def support(self) -> jax.Array | None:
+        if self.objective.values != "categorical":
+            return None
+        return jnp.linspace(self.settings.value_min, self.settings.value_max, self.settings.atoms)
+
+    def _scaling(self, network: QNetwork) -> optax.GradientTransformation:
+        if self.optimizer == "adam":
+            scaling = optax.scale_by_adam(eps=self.optimizer_epsilon)
+        else:
+            scaling = optax.scale_by_stddev(0.95, self.optimizer_epsilon)
+        small = sum(leaf.size for leaf in jax.tree.leaves(network)) <= FLAT_WEIGHTS
+        return optax.flatten(scaling) if small else scaling
+
+    def init(self, key: jax.Array) -> LearnerState:
+        settings = self.settings
+        atoms = 1 if self.objective.values == "scalar" else settings.atoms
+        network = make_network(self.spec, settings, self.hidden_sizes, atoms, key)
+        return LearnerState(
+            network,
+            network,
+            self._scaling(network).init(network.layers[self.fixed_layers :]),
+            Preprocessor(self.spec, settings),
+            Moments.empty() if settings.normalize_rewards else None,
+        )
+
+    def adopt_optimizer(self, state: LearnerState) -> Any:
+        """The optimiser's state from a learner with no fixed layers, cut down to the free ones."""
+        fixed = state.network.layers[: self.fixed_layers]
+        skipped = sum(leaf.size for leaf in jax.tree.leaves(fixed))
+
+        def cut(part: Any) -> Any:
+            if isinstance(part, list):
+                return part[self.fixed_layers :]
+            return part[skipped:] if part.ndim else part
+
+        return jax.tree.map(cut, state.optimizer, is_leaf=lambda part: isinstance(part, list))
+
+    def actor(
+        self, state: LearnerState, epsilon: jax.Array, noise: jax.Array | None = None
+    ) -> QActor:
+        network, epsilon = noisy.settle(state.network, noise), jnp.float32(epsilon)
+        return QActor(state.preprocessor, network, self.support, _unit(state), epsilon, self.spec)
+
+    def observe(self, state: LearnerState, rollout: Rollout, enabled: Any = True) -> LearnerState:
+        """Brings the statistics up to date."""
+        real, rewards = rollout.real & enabled, rollout.rows.reward[1:]
+        acted_on = jax.tree.map(lambda x: x[:-1], rollout.rows.observation)
+        return state._replace(
+            preprocessor=state.preprocessor.update(acted_on, real),
+            rewards=state.rewards and state.rewards.update(rewards, real & (rewards != 0)),
+        )
+
+    def noise(self, state: LearnerState, key: jax.Array, shape: tuple[int, ...]) -> Any:
+        size = noisy.noise_size(state.network)
+        return jax.random.normal(key, (*shape, size), jnp.float32) if size else None
+
+    def _look(
+        self, network: QNetwork, inputs: tuple[jax.Array, ...], batch: Batch
+    ) -> tuple[jax.Array, jax.Array]:
+        """Atoms at the steps, and at the rows that they bootstrap from."""
+
+        def encode(rows: slice) -> jax.Array:
+            return network.encoder(tuple(x[rows] for x in inputs))
+
+        if not network.gru:
+            return network.head(encode(slice(1))), network.head(encode(slice(1, 2)))
+        assert batch.first is not None and batch.memory is not None
+        burn_in, length, memory = self.settings.burn_in, len(batch.action), batch.memory[0]
+        if burn_in:
+            warmed = network.gru.unroll(encode(slice(burn_in)), batch.first[:burn_in], memory)
+            memory = lax.stop_gradient(warmed[-1])
+        rest = slice(burn_in, None)
+        atoms = network.head(network.gru.unroll(encode(rest), batch.first[rest], memory))
+        there = jnp.arange(length)[:, None] + batch.steps
+        return atoms[:length], jnp.take_along_axis(atoms, there[..., None, None], 0, mode="clip")
+
+    def judge(
+        self, state: LearnerState, batch: Batch, noise: jax.Array | None
+    ) -> tuple[Opinion, Callable[[jax.Array], Any]]:
+        """What it thinks, and the way from a gradient on `now` to one on its weights.
+
+        `noise` has a row for the online network, and one for the target.
+        """
+        inputs, layers = state.preprocessor(batch.observation), state.network.layers
+        online_noise, target_noise = (None, None) if noise is None else noise
+
+        def online(free: list[Any]) -> tuple[jax.Array, jax.Array]:
+            network = state.network.with_layers(layers[: self.fixed_layers] + free)
+            return self._look(noisy.settle(network, online_noise), inputs, batch)
+
+        now, back, ahead = jax.vjp(online, layers[self.fixed_layers :], has_aux=True)
+        targets = self._look(noisy.settle(state.target, target_noise), inputs, batch)
+        return Opinion(now, ahead, *targets, self.support, _unit(state)), lambda g: back(g)[0]
+
+    def assess(self, batch: Batch, own: Opinion, other: Opinion) -> tuple[jax.Array, Report]:
+        """The loss's gradient on `own.now`."""
+
+        def total(now: jax.Array) -> tuple[jax.Array, Any]:
+            loss, error = self.objective.losses(self.settings, batch, own._replace(now=now), other)
+            return jnp.sum(loss * batch.weight), (loss, error)
+
+        slope, (loss, error) = jax.grad(total, has_aux=True)(own.now)
+        return slope, Report(loss, error, own.mean(pick(own.now, batch.action)) * own.unit)
+
+    def rate(self, progress: jax.Array) -> jax.Array:
+        return self.learning_rate * schedules.factor(self.settings.learning_rate_schedule, progress)
+
+    def improve(self, state: LearnerState, gradient: Any, progress: jax.Array) -> LearnerState:
+        if limit := self.settings.max_grad_norm:
+            factor = limit / jnp.maximum(optax.tree.norm(gradient), limit)
+            gradient = jax.tree.map(lambda x: factor * x, gradient)
+        direction, optimizer = self._scaling(state.network).update(gradient, state.optimizer)
+        layers, fixed, rate = state.network.layers, self.fixed_layers, self.rate(progress)
+        moved = jax.tree.map(lambda old, x: old - rate * x, layers[fixed:], direction)
+        network = state.network.with_layers(layers[:fixed] + moved)
+        return state._replace(network=network, optimizer=optimizer)
+
+
+def _unit(state: LearnerState) -> jax.Array:
+    """The root mean square of the rewards that are not zero, so that sparseness cannot move it."""
+    if not state.rewards:
+        return jnp.float32(1)
+    size = jnp.hypot(state.rewards.mean, jnp.sqrt(state.rewards.variance))
+    return jnp.where(size > 0, size, 1.0)

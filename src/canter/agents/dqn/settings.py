@@ -1,0 +1,275 @@
+"""Settings of DQN, and how the open ones follow from the spaces and the budget."""
+
+import math
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias
+
+from canter.agents.algorithm import Algorithm
+from canter.errors import UsageError
+from canter.nets.settings import Activation, NetworkSettings
+from canter.settings import setting
+
+if TYPE_CHECKING:
+    from canter.agents.protocol import Agent
+    from canter.spaces import EnvSpec
+
+Optimizer: TypeAlias = Literal["adam", "rmsprop"]
+Values: TypeAlias = Literal["scalar", "quantile", "categorical"]
+
+MAX_ACTIONS, MAX_CAPACITY = 2**14, 10**9
+USUAL_CAPACITY, USUAL_BYTES, SPARE_BYTES = 10**6, 2 * 10**9, 10**8
+
+NO_PARTS = {"dueling": False, "n_step": 1, "prioritized": False, "noisy": False}
+PUBLISHED = {  # What the papers' settings have in common.
+    **NO_PARTS,
+    "num_envs": 1,
+    "rollout_length": 4,
+    "update_every": 4,
+    "learning_rate_schedule": "constant",
+    "normalize_observations": False,
+    "normalize_rewards": False,
+    "max_grad_norm": 0,
+    "eval_deterministic": False,
+}
+ON_ATARI = {
+    **PUBLISHED,
+    "on_atari": {"repeat_action_probability": 0.0, "end_on_life_loss": True},
+    "batch_size": 32,
+    "replay_capacity": 10**6,
+    "warmup_steps": 50_000,
+    "exploration_steps": 10**6,
+    "td_loss": "huber",
+    "weight_init": "fan_in",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class QLearning(NetworkSettings, Algorithm):
+    """What `dqn` and `tandem` share."""
+
+    activation: Activation = setting(
+        "relu", "Activation of the hidden layers. Convolutions always use relu."
+    )
+    weight_init: Literal["orthogonal", "fan_in", "xavier"] = setting(
+        "fan_in", "How weights start. Fan_in is uniform within 1/sqrt(inputs), biases too."
+    )
+    shared_bias: bool = setting(False, "Give all outputs one bias.")
+
+    replay_capacity: int | None = setting(
+        None,
+        "Rows kept. Auto: the budget, up to a million rows or 2 GB.",
+        at_least=2,
+        at_most=MAX_CAPACITY,
+    )
+    warmup_steps: int | None = setting(
+        None, "Steps before learning starts.", at_least=0, at_most=10**9, traced=True
+    )
+    batch_size: int | None = setting(
+        None, "Rows per gradient step or, with --recurrent, windows.", at_least=1, at_most=2**20
+    )
+    update_every: int | None = setting(
+        None, "Steps, over all environments, per gradient step.", at_least=1, at_most=10**6
+    )
+    rollout_length: int | None = setting(
+        None,
+        "Steps per environment between bursts of gradient steps. Longer is faster.",
+        at_least=1,
+        at_most=2**20,
+    )
+    target_every: int | None = setting(
+        None, "Steps between copies to the target network.", at_least=1, traced=True
+    )
+    discount: float = setting(0.99, "Weight of each later step's reward.", at_least=0, at_most=1)
+    normalize_rewards: bool = setting(
+        True, "Learn values in units of the typical reward, so rewards may have any scale."
+    )
+    td_loss: Literal["squared", "huber"] = setting("squared", "The loss on scalar values' errors.")
+    huber_threshold: float = setting(1.0, "Where Huber's loss turns linear.", above=0)
+
+    optimizer: Optimizer = setting("adam", "Rmsprop is the centred form.")
+    learning_rate: float | None = setting(None, "The optimiser's step size at the start.", above=0)
+    learning_rate_schedule: Literal["constant", "linear", "cosine"] = setting(
+        "linear", "How the learning rate falls to zero over the budget."
+    )
+    optimizer_epsilon: float | None = setting(
+        None, "Added to the optimiser's denominator; for rmsprop, inside the root.", above=0
+    )
+    max_grad_norm: float = setting(
+        0.0, "Longer gradients are scaled to this norm. 0: never.", at_least=0, traced=False
+    )
+
+    epsilon_start: float | None = setting(
+        None, "Chance of a random action in warm-up. Auto: 1, or 0 if noisy.", at_least=0, at_most=1
+    )
+    epsilon_end: float | None = setting(None, "The chance that it falls to.", at_least=0, at_most=1)
+    exploration_steps: int | None = setting(
+        None, "Steps that it falls over. Auto: a tenth of the budget.", at_least=1, traced=True
+    )
+    eval_epsilon: float = setting(
+        0.01, "Chance of a random action when the saved policy samples.", at_least=0, at_most=1
+    )
+
+    dueling: bool = setting(True, "Learn a state's value and its actions' advantages apart.")
+    n_step: int = setting(3, "Rewards summed before bootstrapping.", at_least=1, at_most=100)
+    noisy: bool = setting(False, "Explore by learned noise on the dense layers' weights.")
+    noise_scale: float = setting(0.5, "The noise's first size.", above=0, resumable=False)
+    prioritized: bool = setting(False, "Replay rows with large errors more often.")
+    priority_exponent: float = setting(
+        0.5, "How much more often. 0 is uniform.", at_least=0, at_most=2
+    )
+    importance_exponent: float = setting(
+        0.4, "How far weights undo that at the start. It rises to 1.", at_least=0, at_most=1
+    )
+    atoms: int | None = setting(
+        None, "Quantiles or categories of each action's value.", at_least=2, at_most=1024
+    )
+    window_length: int = setting(
+        16,
+        "With --recurrent, the rows of a window that are learned from.",
+        at_least=1,
+        at_most=2**12,
+    )
+    burn_in: int = setting(
+        4, "Rows before those, which only refresh the stored memory.", at_least=0, at_most=2**12
+    )
+
+    @property
+    def reach(self) -> tuple[int, int]:
+        """The rows that a sample reads before and after its start."""
+        if self.recurrent:
+            return self.burn_in, self.window_length - 1 + self.n_step
+        return 0, self.n_step
+
+    def rate_for(self, optimizer: str, spec: "EnvSpec") -> float:
+        if self.sees_an_image(spec):
+            return 2.5e-4
+        return 5e-4 if any(map(self.picture, spec.observations)) else 2e-3
+
+    def epsilon_for(self, optimizer: str) -> float:
+        return 0.01 / 32 if optimizer == "adam" else 0.01 / 32**2
+
+    def resolve(self, spec: "EnvSpec", steps: int) -> Self:
+        _check_actions(spec)
+        image, pictures = self.sees_an_image(spec), any(map(self.picture, spec.observations))
+        affordable = max(min(USUAL_CAPACITY, USUAL_BYTES // spec.frame_bytes), 1000)
+        spare = min(100_000, SPARE_BYTES // spec.frame_bytes)  # For a run that is later extended.
+        self = self.fill(
+            num_envs=4,
+            hidden_sizes=() if self.sees_one_picture(spec) else (128, 128),
+            warmup_steps=min(5000 if pictures else 1000, steps // 10),
+            batch_size=16 if self.recurrent else 32 if pictures else 64,
+            update_every=16 if self.recurrent else 4,
+            target_every=2000 if image else 1000 if pictures else 250,
+            learning_rate=self.rate_for(self.optimizer, spec),
+            optimizer_epsilon=self.epsilon_for(self.optimizer),
+            epsilon_start=0 if self.noisy else 1,
+            epsilon_end=0 if self.noisy else 0.02,
+            exploration_steps=max(steps // 10, 1),
+        )
+        assert self.num_envs and self.update_every and self.warmup_steps is not None
+        burst = self.update_every * (1 if image else 4 if self.recurrent else 16)
+        self = self.fill(rollout_length=max(1, min(burst // self.num_envs, 256)))
+        assert self.num_envs and self.rollout_length
+        least = self.num_envs * (self.rollout_length + sum(self.reach) + spec.stack_size)
+        self = self.fill(replay_capacity=max(min(max(steps, spare), affordable), 2 * least))
+        if (self.replay_capacity or 0) < least:
+            raise UsageError(
+                f"replay_capacity (--replay-capacity) is {self.replay_capacity:,}, and these "
+                f"settings need at least {least:,} rows. Raise it, or lower num_envs, "
+                "rollout_length or n_step."
+            )
+        if steps <= (self.warmup_steps or 0):
+            warnings.warn(
+                f"The budget of {steps:,} steps ends within the warm-up of {self.warmup_steps:,}, "
+                "so nothing is learned yet. Raise --steps, or lower --warmup-steps.",
+                stacklevel=2,
+            )
+        return self
+
+
+def _check_actions(spec: "EnvSpec") -> None:
+    if not spec.mask_parts:
+        raise UsageError(
+            f"Q-learning chooses among discrete actions, and this environment's are continuous: "
+            f"{spec.action}. Use ppo, or make them discrete with a wrapper (--wrapper)."
+        )
+    if (count := math.prod(spec.mask_parts)) > MAX_ACTIONS:
+        raise UsageError(
+            f"Q-learning needs a value for each of the {count:,} combinations of {spec.action}, "
+            f"and takes at most {MAX_ACTIONS:,}. Use ppo."
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class DQN(QLearning):
+    """Deep Q-learning: for discrete actions, when the environment's steps are costly."""
+
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "plain": {**NO_PARTS, "double_q": False, "munchausen": False},
+        "nature": {
+            **ON_ATARI,
+            "double_q": False,
+            "munchausen": False,
+            "optimizer": "rmsprop",
+            "learning_rate": 2.5e-4,
+            "target_every": 10_000,
+            "epsilon_end": 0.1,
+            "eval_epsilon": 0.05,
+        },
+        "rainbow": {
+            **ON_ATARI,
+            "double_q": True,
+            "munchausen": False,
+            "dueling": True,
+            "n_step": 3,
+            "prioritized": True,
+            "noisy": True,
+            "value_kind": "categorical",
+            "image_features": 1024,
+            "learning_rate": 6.25e-5,
+            "optimizer_epsilon": 1.5e-4,
+            "max_grad_norm": 10,
+            "target_every": 8000,
+            "warmup_steps": 20_000,
+            "eval_epsilon": 0.001,
+        },
+    }
+
+    double_q: bool = setting(True, "Choose the next action by the online network.")
+    value_kind: Values = setting("scalar", "Learn the mean return, or its distribution.")
+    value_min: float | None = setting(
+        None,
+        "The lowest category, in typical rewards if those are normalised. Auto: -value_max.",
+        resumable=False,
+    )
+    value_max: float | None = setting(
+        None,
+        "The highest category. Auto: 10 for pictures, else 1 / (1 - discount) up to 1000.",
+        resumable=False,
+    )
+    munchausen: bool = setting(False, "Add the action's scaled log-probability to its reward.")
+    munchausen_scale: float = setting(0.9, "The weight of that term.", at_least=0, at_most=1)
+    munchausen_temperature: float = setting(0.03, "Temperature of its softmax policy.", above=0)
+    munchausen_clip: float = setting(1.0, "The most that the term takes off.", at_least=0)
+
+    def resolve(self, spec: "EnvSpec", steps: int) -> Self:
+        self = super().resolve(spec, steps)
+        pictures = any(map(self.picture, spec.observations))
+        highest = 10 if pictures else round(1 / max(1 - self.discount, 1e-3))
+        self = self.fill(atoms=51 if self.value_kind == "categorical" else 32, value_max=highest)
+        assert self.value_max is not None
+        self = self.fill(value_min=-abs(self.value_max))
+        assert self.value_min is not None and self.value_max is not None
+        if self.value_min >= self.value_max:
+            raise UsageError(
+                f"value_min (--value-min) is {self.value_min:g}. Set it below value_max "
+                f"(--value-max), which is {self.value_max:g}."
+            )
+        return self
+
+    def build(self, spec: "EnvSpec") -> "Agent":
+        from canter.agents.dqn.agent import DQNAgent
+
+        return DQNAgent(self, spec)

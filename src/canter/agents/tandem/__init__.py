@@ -1,0 +1,1 @@
+"""Tandem DQN: an active and a passive learner on the same data."""

@@ -1,0 +1,1 @@
+"""Experience that agents keep and learn from again."""
