@@ -13,7 +13,7 @@ _SB3 = ["stable-baselines3", f"gymnasium[mujoco]=={version('gymnasium')}"]
 INSTALLS = {  # A list of arguments for each call of pip.
     # Rejax does not run on a later gymnax.
     "rejax": [["rejax", "gymnax==0.0.9", _JAX]],
-    "stable-baselines3": [_SB3],
+    "stable-baselines3": [[*_SB3, f"ale-py=={version('ale-py')}", "opencv-python-headless"]],
     "sb3-contrib": [[*_SB3, "sb3-contrib"]],
     # The release of TensorFlow Probability that SBX asks for does not import on a new JAX.
     "sbx-rl": [
@@ -27,13 +27,13 @@ def python_of(peer: str) -> Path:
     """The interpreter of the peer's environment, which is made at first use."""
     folder = ENVS / f"{peer}-python{sys.version_info.minor}-{_JAX.replace('==', '')}"
     python, done = folder / "bin" / "python", folder / "installed"
-    if not done.exists():
+    if not done.exists() or done.read_text() != repr(INSTALLS[peer]):
         print(f"Installing {peer}", file=sys.stderr)
         uv = [sys.executable, "-m", "uv", "--quiet"]
         subprocess.run([*uv, "venv", "--clear", "--python", sys.executable, folder], check=True)
         for arguments in INSTALLS[peer]:
             subprocess.run([*uv, "pip", "install", "--python", python, *arguments], check=True)
-        done.touch()
+        done.write_text(repr(INSTALLS[peer]))
     return python
 
 

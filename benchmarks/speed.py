@@ -18,7 +18,20 @@ REJAX = [{"library": "rejax", **threads} for threads in JAX_THREADS]
 SBX = [{"library": "sbx-rl", **threads} for threads in JAX_THREADS]
 SB3 = [{"library": "stable-baselines3", "threads": threads} for threads in (1, None)]
 SB3_IN_PROCESSES = [{"library": "stable-baselines3", "threads": 1, "processes": True}]
+SB3_TWO_THREADS_IN_PROCESSES = [{"library": "stable-baselines3", "processes": True}]
 CONTRIB = [{"library": "sb3-contrib", "threads": threads} for threads in (1, None)]
+DQN_PONG = {
+    "algorithm": "dqn",
+    "env": "ALE/Pong-v5",
+    "steps": 5_000,
+    "hidden_sizes": [],
+    "batch_size": 32,
+    "rollout_length": 1,
+    "replay_capacity": 20_000,
+    "learning_rate": 1e-4,
+    "td_loss": "huber",
+    "max_grad_norm": 10,
+}
 
 
 @dataclass(frozen=True)
@@ -31,40 +44,57 @@ class Race:
 
 RACES = {
     "jax": Race(
-        "`canter/CartPole-v1`", {"env": "canter/CartPole-v1", "steps": 4_000_000}, 2_000_000, REJAX
+        "PPO, `canter/CartPole-v1`",
+        {"env": "canter/CartPole-v1", "steps": 4_000_000},
+        2_000_000,
+        REJAX,
     ),
     "seeds": Race(
-        "`canter/CartPole-v1`, 8 seeds",
+        "PPO, `canter/CartPole-v1`, 8 seeds",
         {"env": "canter/CartPole-v1", "steps": 1_000_000, "seeds": 8},
         400_000,
         REJAX,
     ),
     "gymnasium": Race(
-        "`CartPole-v1`", {"env": "CartPole-v1", "steps": 1_000_000}, 150_000, SB3 + SBX
+        "PPO, `CartPole-v1`", {"env": "CartPole-v1", "steps": 1_000_000}, 150_000, SB3 + SBX
     ),
     "recurrent": Race(
-        "`CartPole-v1`, recurrent",
+        "PPO, `CartPole-v1`, recurrent",
         {"env": "CartPole-v1", "steps": 400_000, "recurrent": True},
         30_000,
         CONTRIB,
     ),
     "mujoco": Race(
-        "`HalfCheetah-v5`",
+        "PPO, `HalfCheetah-v5`",
         {"env": "HalfCheetah-v5", "steps": 400_000},
         100_000,
         SB3 + SB3_IN_PROCESSES + SBX[:1],
     ),
-    "images": Race(
-        "4x84x84 images, the Nature network",
-        {
-            "env": "made_up:MadeUp-v0",
-            "env_args": {"shape": [4, 84, 84]},
-            "steps": 12_000,
-            "hidden_sizes": [],
-        },
+    "pong": Race(
+        "PPO, `ALE/Pong-v5`",
+        {"env": "ALE/Pong-v5", "steps": 14_000, "hidden_sizes": []},
         8_000,
-        SB3,
+        SB3 + SB3_TWO_THREADS_IN_PROCESSES,
     ),
+    "minatar": Race(
+        "PPO, `gymnax/Breakout-MinAtar`",
+        {"env": "gymnax/Breakout-MinAtar", "steps": 400_000, "hidden_sizes": []},
+        50_000,
+        REJAX,
+    ),
+    "dqn-jax": Race(
+        "DQN, `canter/CartPole-v1`",
+        {"algorithm": "dqn", "env": "canter/CartPole-v1", "steps": 1_500_000},
+        50_000,
+        REJAX,
+    ),
+    "dqn-gymnasium": Race(
+        "DQN, `CartPole-v1`",
+        {"algorithm": "dqn", "env": "CartPole-v1", "steps": 500_000},
+        40_000,
+        SB3 + SBX,
+    ),
+    "dqn-pong": Race("DQN, `ALE/Pong-v5`", DQN_PONG, 3_500, SB3),
 }
 
 
@@ -113,7 +143,7 @@ def main() -> None:
     rows = [run_race(race, options.repeats) for race in races]
     print(f"{machine()}\n")
     print(
-        "| PPO on | Canter, steps/s | Fastest peer | Peer, steps/s | Ratio "
+        "| Work | Canter, steps/s | Fastest peer | Peer, steps/s | Ratio "
         "| Start-up, s: cold / warm / peer | Peak MB: cold / warm / peer |"
     )
     print("|---|--:|---|--:|--:|--:|--:|", *rows, sep="\n")

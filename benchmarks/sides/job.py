@@ -6,14 +6,40 @@ import sys
 import time
 from typing import Any
 
-NUM_ENVS, ROLLOUT_LENGTH, EPOCHS, MINIBATCH_SIZE = 16, 128, 4, 512
-HIDDEN_SIZES, MEMORY_SIZE = (64, 64), 64
-LEARNING_RATE, ENTROPY_COEF, MAX_GRAD_NORM = 3e-4, 0.01, 0.5
+WORK = {  # As `canter.train` takes it. A job's own settings beat these.
+    "ppo": {
+        "num_envs": 16,
+        "rollout_length": 128,
+        "epochs": 4,
+        "minibatch_size": 512,
+        "hidden_sizes": [64, 64],
+        "memory_size": 64,
+        "learning_rate": 3e-4,
+        "entropy_coef": 0.01,
+        "max_grad_norm": 0.5,
+    },
+    "dqn": {
+        "preset": "plain",
+        "num_envs": 4,
+        "rollout_length": 16,
+        "update_every": 4,
+        "batch_size": 64,
+        "replay_capacity": 100_000,
+        "warmup_steps": 1000,
+        "target_every": 500,
+        "hidden_sizes": [64, 64],
+        "learning_rate": 1e-3,
+        "epsilon_end": 0.05,
+    },
+}
+WORK["tandem"] = WORK["dqn"] | {"preset": None}
 
 
 def read() -> dict[str, Any]:
     """The job on the command line. Call this before importing a library that starts threads."""
     job = json.loads(sys.argv[1])
+    algorithm = job["settings"].setdefault("algorithm", "ppo")
+    job["settings"] = ({} if job.get("defaults") else WORK[algorithm]) | job["settings"]
     if job.get("pinned"):
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     if job.get("threads") == 1:

@@ -6,25 +6,15 @@ import job
 
 import canter
 
-work = job.read()
+settings = job.read()["settings"]
 taken: dict[int, int] = {}
 
 
 def report(seed: int, step: int, *_: Any) -> None:
     taken[seed] = step
-    job.mark(sum(taken.values()))
+    if step > settings.get("warmup_steps", 0):
+        job.mark(sum(taken.values()))
 
 
-settings = {
-    "num_envs": job.NUM_ENVS,
-    "rollout_length": job.ROLLOUT_LENGTH,
-    "epochs": job.EPOCHS,
-    "minibatch_size": job.MINIBATCH_SIZE,
-    "hidden_sizes": job.HIDDEN_SIZES,
-    "memory_size": job.MEMORY_SIZE,
-    "learning_rate": job.LEARNING_RATE,
-    "entropy_coef": job.ENTROPY_COEF,
-    "max_grad_norm": job.MAX_GRAD_NORM,
-}
-canter.train("ppo", out="run", callback=report, **settings | work["settings"])
+canter.train(out="run", callback=report, **settings)
 job.mark(sum(taken.values()))  # After the last checkpoint.

@@ -1,57 +1,83 @@
 """Stable-Baselines3, sb3-contrib or SBX, with no normalisers, logs or checkpoints."""
 
+import importlib
+from typing import Any
+
 import job
 
 work = job.read()
+settings = work["settings"]
 
 import torch  # noqa: E402
 from stable_baselines3.common.callbacks import BaseCallback  # noqa: E402
-from stable_baselines3.common.env_util import make_vec_env  # noqa: E402
-from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv  # noqa: E402
+from stable_baselines3.common.env_util import make_atari_env, make_vec_env  # noqa: E402
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack  # noqa: E402
+
+MODULES = {"stable-baselines3": "stable_baselines3", "sbx-rl": "sbx", "sb3-contrib": "sb3_contrib"}
 
 
 class Marks(BaseCallback):
+    due = settings.get("warmup_steps", 0) + 2 * settings["num_envs"] * settings["rollout_length"]
+    due = due if settings["algorithm"] == "dqn" else 1  # SBX compiles during its first update.
+
     def _on_rollout_start(self) -> None:
-        if self.model.num_timesteps:  # SBX compiles during its first update.
+        if self.model.num_timesteps >= self.due:
             job.mark(self.model.num_timesteps)
+            self.due = float("inf")
 
     def _on_step(self) -> bool:
         return True
 
 
+def make_env() -> Any:
+    common = {"seed": 0, "vec_env_cls": SubprocVecEnv if work.get("processes") else DummyVecEnv}
+    env, count = settings["env"], settings["num_envs"]
+    if not env.startswith("ALE/"):
+        return make_vec_env(env, count, env_kwargs=settings.get("env_args"), **common)
+    wrapper = {"terminal_on_life_loss": False}
+    games = make_atari_env(
+        f"ale_py:{env}", count, env_kwargs={"frameskip": 1}, wrapper_kwargs=wrapper, **common
+    )
+    return VecFrameStack(games, 4)
+
+
 def main() -> None:
     if threads := work.get("threads"):
         torch.set_num_threads(threads)
-    sizes, policy = list(job.HIDDEN_SIZES), "MlpPolicy"
-    network = {"net_arch": {"pi": sizes, "vf": sizes}}
-    if work["settings"].get("hidden_sizes") == []:  # The Nature network, shared.
-        policy, network = "CnnPolicy", {}
-    match work["library"]:
-        case "sbx-rl":
-            from sbx import PPO
-        case "sb3-contrib":
-            from sb3_contrib import RecurrentPPO as PPO
-
-            policy, network["lstm_hidden_size"] = "MlpLstmPolicy", job.MEMORY_SIZE
-        case _:
-            from stable_baselines3 import PPO
-
-    vector = SubprocVecEnv if work.get("processes") else DummyVecEnv
-    env, args = work["settings"]["env"], work["settings"].get("env_args")
-    model = PPO(
-        policy,
-        make_vec_env(env, job.NUM_ENVS, seed=0, env_kwargs=args, vec_env_cls=vector),
-        n_steps=job.ROLLOUT_LENGTH,
-        n_epochs=job.EPOCHS,
-        batch_size=job.MINIBATCH_SIZE,
-        learning_rate=job.LEARNING_RATE,
-        ent_coef=job.ENTROPY_COEF,
-        max_grad_norm=job.MAX_GRAD_NORM,
-        policy_kwargs=network,
-        seed=0,
-        device="cpu",
-    )
-    model.learn(work["settings"]["steps"], callback=Marks())
+    library, sizes = importlib.import_module(MODULES[work["library"]]), settings["hidden_sizes"]
+    policy = "MlpPolicy" if sizes else "CnnPolicy"  # The Nature network.
+    common = {"learning_rate": settings["learning_rate"], "seed": 0, "device": "cpu"}
+    if settings["algorithm"] == "dqn":
+        ticks = settings["rollout_length"]
+        model = library.DQN(
+            policy,
+            make_env(),
+            train_freq=ticks,
+            gradient_steps=ticks * settings["num_envs"] // settings["update_every"],
+            batch_size=settings["batch_size"],
+            buffer_size=settings["replay_capacity"],
+            learning_starts=settings["warmup_steps"],
+            target_update_interval=settings["target_every"],
+            exploration_final_eps=settings["epsilon_end"],
+            policy_kwargs={"net_arch": sizes},
+            **common,
+        )
+    else:
+        network = {"net_arch": {"pi": sizes, "vf": sizes}}
+        if settings.get("recurrent"):
+            policy, network["lstm_hidden_size"] = "MlpLstmPolicy", settings["memory_size"]
+        model = (library.RecurrentPPO if settings.get("recurrent") else library.PPO)(
+            policy,
+            make_env(),
+            n_steps=settings["rollout_length"],
+            n_epochs=settings["epochs"],
+            batch_size=settings["minibatch_size"],
+            ent_coef=settings["entropy_coef"],
+            max_grad_norm=settings["max_grad_norm"],
+            policy_kwargs=network,
+            **common,
+        )
+    model.learn(settings["steps"], callback=Marks())
     job.mark(model.num_timesteps)
     model.env.close()
 
