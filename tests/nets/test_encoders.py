@@ -4,8 +4,9 @@ import pytest
 from gymnasium.spaces import Box, Discrete, MultiDiscrete, Tuple
 
 from canter.envs.describe import describe
+from canter.nets.convolution import Convolution, by_both, by_patches, by_primitive
 from canter.nets.encoders import Preprocessor
-from canter.nets.layers import Convolution, Tower, orthogonal
+from canter.nets.layers import Tower, orthogonal
 from canter.nets.settings import NetworkSettings, Picture
 
 KEY = jax.random.key(0)
@@ -36,7 +37,15 @@ def test_a_tower_has_the_outputs_and_gradients_of_its_plain_layers(batch):
 @pytest.mark.parametrize(("kernel", "stride"), [(8, 4), (4, 2), (3, 1), (1, 1)])
 def test_patches_compute_the_same_convolution_as_the_primitive(kernel, stride):
     layer, x = Convolution(3, 5, kernel, stride, KEY), jax.random.normal(KEY, (2, 21, 18, 3))
-    np.testing.assert_allclose(layer.by_patches(x), layer.by_primitive(x), atol=1e-4)
+
+    def outcome(way):
+        y, back = jax.vjp(lambda *args: way(kernel, stride, *args), x, layer.dense.weight)
+        return y, *back(jnp.sin(y))
+
+    wanted = jax.jit(lambda: outcome(by_primitive))()
+    for way in (by_patches, by_both):
+        for found, right in zip(jax.jit(outcome, static_argnums=0)(way), wanted, strict=True):
+            np.testing.assert_allclose(found, right, atol=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,8 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
-from canter.nets.layers import HIDDEN_GAIN, Convolution, Dense
+from canter.nets.convolution import Convolution
+from canter.nets.layers import HIDDEN_GAIN, Dense
 from canter.nets.settings import NetworkSettings, Picture
 from canter.rl.distributions import one_hot
 from canter.rl.moments import Moments

@@ -1,4 +1,4 @@
-"""Dense and convolutional layers. All take any number of leading batch axes."""
+"""Dense layers. All take any number of leading batch axes."""
 
 import itertools
 import math
@@ -9,8 +9,6 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-
-from canter import devices
 
 HIDDEN_GAIN = math.sqrt(2)
 
@@ -132,46 +130,3 @@ class Tower(eqx.Module):
             y = ACTIVATIONS[self.activation](y) if index else y
             y = _affine(layer.weight, jnp.broadcast_to(layer.bias, layer.weight.shape[1:]), y)
         return y.T.reshape(*x.shape[:-1], -1)
-
-
-class Convolution(eqx.Module):
-    """An unpadded convolution over [batch, height, width, channels].
-
-    The kernel's side is a multiple of the stride.
-    """
-
-    dense: Dense  # Its inputs are a patch, ordered by row, column and channel.
-    kernel: int = eqx.field(static=True)
-    stride: int = eqx.field(static=True)
-
-    def __init__(self, inputs: int, outputs: int, kernel: int, stride: int, key: jax.Array) -> None:
-        self.dense = Dense(kernel * kernel * inputs, outputs, HIDDEN_GAIN, key)
-        self.kernel, self.stride = kernel, stride
-
-    def output_side(self, side: int) -> int:
-        return (side - self.kernel) // self.stride + 1
-
-    def __call__(self, x: jax.Array) -> jax.Array:
-        return self.by_patches(x) if devices.on_cpu() else self.by_primitive(x)
-
-    def by_primitive(self, x: jax.Array) -> jax.Array:
-        weight = self.dense.weight.reshape(self.kernel, self.kernel, x.shape[-1], -1)
-        layout = ("NHWC", "HWIO", "NHWC")
-        y = jax.lax.conv_general_dilated(x, weight, (self.stride,) * 2, "VALID", None, None, layout)
-        return y + self.dense.bias[None, None, None]
-
-    def by_patches(self, x: jax.Array) -> jax.Array:
-        """One matrix product. Inside a loop on a CPU it is many times faster than `lax.conv`."""
-        batch, stride, reach = len(x), self.stride, self.kernel // self.stride
-        height, width = map(self.output_side, x.shape[1:3])
-        # Fold each stride x stride block into the channels, so that every slice has stride 1.
-        rows, columns = height + reach - 1, width + reach - 1
-        x = x[:, : rows * stride, : columns * stride].reshape(batch, rows, stride, columns, -1)
-        x = x.swapaxes(2, 3).reshape(batch, rows, columns, -1)
-        x = jax.lax.optimization_barrier(x)  # Or XLA would redo all that for every slice.
-        corners = itertools.product(range(reach), repeat=2)
-        patches = jnp.concatenate([x[:, i : i + height, j : j + width] for i, j in corners], -1)
-        outputs = len(self.dense.bias)
-        weight = self.dense.weight.reshape(reach, stride, reach, -1, outputs).swapaxes(1, 2)
-        y = patches.reshape(-1, patches.shape[-1]) @ weight.reshape(-1, outputs)
-        return (y + self.dense.bias[None]).reshape(batch, height, width, outputs)

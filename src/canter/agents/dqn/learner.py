@@ -109,12 +109,12 @@ class Learner:
         return jax.random.normal(key, (*shape, size), jnp.float32) if size else None
 
     def _look(
-        self, network: QNetwork, inputs: tuple[jax.Array, ...], batch: Batch
+        self, network: QNetwork, preprocessor: Preprocessor, batch: Batch
     ) -> tuple[jax.Array, jax.Array]:
         """Atoms at the steps, and at the rows that they bootstrap from."""
 
         def encode(rows: slice) -> jax.Array:
-            return network.encoder(tuple(x[rows] for x in inputs))
+            return network.encoder(preprocessor(tuple(x[rows] for x in batch.observation)))
 
         if not network.gru:
             return network.head(encode(slice(1))), network.head(encode(slice(1, 2)))
@@ -135,15 +135,15 @@ class Learner:
 
         `noise` has a row for the online network, and one for the target.
         """
-        inputs, layers = state.preprocessor(batch.observation), state.network.layers
+        preprocessor, layers = state.preprocessor, state.network.layers
         online_noise, target_noise = (None, None) if noise is None else noise
 
         def online(free: list[Any]) -> tuple[jax.Array, jax.Array]:
             network = state.network.with_layers(layers[: self.fixed_layers] + free)
-            return self._look(noisy.settle(network, online_noise), inputs, batch)
+            return self._look(noisy.settle(network, online_noise), preprocessor, batch)
 
         now, back, ahead = jax.vjp(online, layers[self.fixed_layers :], has_aux=True)
-        targets = self._look(noisy.settle(state.target, target_noise), inputs, batch)
+        targets = self._look(noisy.settle(state.target, target_noise), preprocessor, batch)
         return Opinion(now, ahead, *targets, self.support, _unit(state)), lambda g: back(g)[0]
 
     def assess(self, batch: Batch, own: Opinion, other: Opinion) -> tuple[jax.Array, Report]:

@@ -1,0 +1,96 @@
+"""Unpadded convolutions over [batch, height, width, channels].
+
+Inside a loop on a CPU, the gradients of `lax.conv` are a hundred times slower than the arithmetic
+allows. So there they are matrix products over patches.
+"""
+
+import functools
+import itertools
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from canter import devices
+from canter.nets.layers import HIDDEN_GAIN, Dense
+
+LARGE_KERNEL = 8
+
+
+def by_primitive(kernel: int, stride: int, x: jax.Array, weight: jax.Array) -> jax.Array:
+    weight = weight.reshape(kernel, kernel, x.shape[-1], -1)
+    layout = ("NHWC", "HWIO", "NHWC")
+    return lax.conv_general_dilated(x, weight, (stride,) * 2, "VALID", None, None, layout)
+
+
+def by_patches(kernel: int, stride: int, x: jax.Array, weight: jax.Array) -> jax.Array:
+    batch, reach, outputs = len(x), kernel // stride, weight.shape[-1]
+    height, width = ((side - kernel) // stride + 1 for side in x.shape[1:3])
+    # Fold each stride x stride block into the channels, so that every slice has stride 1.
+    rows, columns = height + reach - 1, width + reach - 1
+    x = x[:, : rows * stride, : columns * stride].reshape(batch, rows, stride, columns, -1)
+    x = x.swapaxes(2, 3).reshape(batch, rows, columns, -1)
+    x = lax.optimization_barrier(x)  # Or XLA would redo all that for every slice.
+    corners = itertools.product(range(reach), repeat=2)
+    patches = jnp.concatenate([x[:, i : i + height, j : j + width] for i, j in corners], -1)
+    weight = weight.reshape(reach, stride, reach, -1, outputs).swapaxes(1, 2)
+    y = patches.reshape(-1, patches.shape[-1]) @ weight.reshape(-1, outputs)
+    return y.reshape(batch, height, width, outputs)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def by_both(kernel: int, stride: int, x: jax.Array, weight: jax.Array) -> jax.Array:
+    """The primitive forwards and patches backwards: the fastest way for large kernels."""
+    return by_primitive(kernel, stride, x, weight)
+
+
+def _forward(kernel: int, stride: int, x: jax.Array, weight: jax.Array) -> tuple[jax.Array, Any]:
+    x = lax.optimization_barrier(x)  # Or XLA would prepare it again for the way back.
+    return by_primitive(kernel, stride, x, weight), (x, weight)
+
+
+def _backward(kernel: int, stride: int, saved: Any, grad: jax.Array) -> tuple[jax.Array, jax.Array]:
+    x, weight = saved
+    # Each row of a patch lies in one piece of memory.
+    image, row, column, line = jnp.indices((*grad.shape[:3], kernel), sparse=True)
+    starts = ((image * x.shape[1] + row * stride + line) * x.shape[2] + column * stride) * x.shape[
+        3
+    ]
+    lines = lax.gather(
+        *lax.optimization_barrier((x.ravel(), starts.reshape(-1, 1))),
+        lax.GatherDimensionNumbers((1,), (), (0,)),
+        (kernel * x.shape[3],),
+        mode="promise_in_bounds",
+    )
+    # The barriers keep the transposition on the narrower operand.
+    flipped = lax.optimization_barrier(grad.reshape(-1, grad.shape[-1]).T)
+    weight_grad = lax.optimization_barrier(flipped @ lines.reshape(-1, len(weight))).T
+    return jax.vjp(lambda x: by_patches(kernel, stride, x, weight), x)[1](grad)[0], weight_grad
+
+
+by_both.defvjp(_forward, _backward)
+
+
+class Convolution(eqx.Module):
+    """The kernel's side is a multiple of the stride."""
+
+    dense: Dense  # Its inputs are a patch, ordered by row, column and channel.
+    kernel: int = eqx.field(static=True)
+    stride: int = eqx.field(static=True)
+
+    def __init__(self, inputs: int, outputs: int, kernel: int, stride: int, key: jax.Array) -> None:
+        self.dense = Dense(kernel * kernel * inputs, outputs, HIDDEN_GAIN, key)
+        self.kernel, self.stride = kernel, stride
+
+    def output_side(self, side: int) -> int:
+        return (side - self.kernel) // self.stride + 1
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        way: Any = by_primitive
+        if devices.on_cpu():
+            way = by_both if self.kernel >= LARGE_KERNEL else by_patches
+        return (
+            way(self.kernel, self.stride, x, self.dense.weight) + self.dense.bias[None, None, None]
+        )
