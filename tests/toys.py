@@ -216,6 +216,32 @@ class Lottery(Toy):
         return 1.0, self.time == (1 if self.ticket < 0.5 else 100), False
 
 
+class Toll(Toy):
+    """Cash 2 now, or wait a step for 3. The third action would pay 100, and is never allowed."""
+
+    action_space = Discrete(3)
+
+    def observe(self):
+        return np.float32([self.time])
+
+    def info(self):
+        return {"action_mask": [True, True, False]}
+
+    def move(self, action):
+        assert action != 2, "a forbidden action"
+        return (3.0, True, False) if self.time == 2 else (2.0 * action, action == 1, False)
+
+
+class Lives(Toy):
+    """Three lives of two steps and 10 points each."""
+
+    def info(self):
+        return {"lives": 3 - self.time // 2}
+
+    def move(self, action):
+        return 10.0 * (self.time % 2 == 0), self.time == 6, False
+
+
 class Faulty(Toy):
     """Goes wrong at its own step number `at`."""
 

@@ -1,6 +1,7 @@
 """What every agent has to get right. A new agent adds a line to `AGENTS`."""
 
 import functools
+import re
 import subprocess
 import sys
 
@@ -12,10 +13,15 @@ from helpers import POLE, results, train
 import canter
 from canter.agents.registry import BUILT_IN
 
+Q_LEARNER = {"hidden_sizes": (32,), "replay_capacity": 2000, "batch_size": 16, "target_every": 50}
 AGENTS = {  # Settings that keep each small and quick.
     "ppo": {"num_envs": 8, "rollout_length": 16, "epochs": 4, "hidden_sizes": (32,)},
     "a2c": {"num_envs": 8, "hidden_sizes": (32,)},
+    "dqn": Q_LEARNER,
+    "tandem": Q_LEARNER,
 }
+VALUE = re.compile("value(_active|_passive)?")
+CONTINUOUS = ["ppo", "a2c"]
 
 
 @pytest.fixture(params=AGENTS)
@@ -31,8 +37,10 @@ def test_every_agent_is_here():
 @pytest.mark.parametrize(("terminated", "truncated"), [(False, True), (True, False), (True, True)])
 def test_a_time_limit_is_not_an_ending(learn, terminated, truncated):
     run = learn(lambda: toys.Steady(terminated, truncated), steps=40_000)
-    value = run.metrics()["value"][-1]
-    assert 2 < value < 4.2 if terminated else value == pytest.approx(10, abs=0.3)
+    values = [column[-1] for name, column in run.metrics().items() if VALUE.fullmatch(name)]
+    assert values == pytest.approx(
+        [3.1 if terminated else 10] * max(len(values), 1), abs=1.1 if terminated else 0.3
+    )
 
 
 @pytest.mark.parametrize("length", [1, 3])
@@ -82,14 +90,23 @@ def test_discrete_spaces_keep_their_start_shape_and_dtype(learn, env):
         {"low": (-np.inf, 0), "high": (np.inf, np.inf), "best": (-1.5, 2), "unit": (1, 1)},
     ],
 )
+@pytest.mark.parametrize("learn", CONTINUOUS, indirect=True)
 def test_actions_stay_in_bounds_and_find_the_best(learn, bounds):
     env = toys.Bounded(**bounds)
     action = learn(lambda: toys.Bounded(**bounds), steps=20_000).policy().act([1])[0]
     assert (abs(action - env.best) < 0.1 * np.array(env.unit)).all()
 
 
+@pytest.mark.parametrize(
+    "learn", [name for name in AGENTS if name not in CONTINUOUS], indirect=True
+)
+def test_continuous_actions_are_otherwise_refused(learn):
+    with pytest.raises(canter.UsageError, match=r"continuous.*Use ppo"):
+        learn(toys.Bounded)
+
+
 def test_mixed_dtypes(learn):
-    assert learn(toys.Mixed, image_channels=(4, 4, 4), image_features=8).returns == [1]
+    assert learn(toys.Mixed, image_channels=(4, 4, 4), image_features=8, steps=2000).returns == [1]
 
 
 @pytest.mark.parametrize(
@@ -104,9 +121,17 @@ def test_mixed_dtypes(learn):
         ((10, 10, 4), bool, 1, 0),
     ],
 )
+@pytest.mark.parametrize("learn", ["ppo"], indirect=True)  # All agents share the encoder.
 def test_every_layout_of_picture_learns(learn, shape, dtype, high, axis):
     small = {"image_channels": (8, 8, 8), "image_features": 32, "learning_rate": 1e-3}
     assert learn(lambda: toys.Picture(shape, dtype, high, axis), steps=600, **small).returns == [1]
+
+
+def test_pictures_learn(learn):
+    small = {"image_channels": (8, 8, 8), "image_features": 32, "learning_rate": 1e-3}
+    assert learn(
+        lambda: toys.Picture((2, 40, 40), np.uint8, 255, 1), steps=600, **small
+    ).returns == [1]
 
 
 def test_memory_masks_and_a_dict_work_together(learn):
@@ -140,8 +165,7 @@ def test_a_seed_is_the_same_alone_and_in_a_group(learn):
     assert results(group, 4) == results(learn(POLE, seed=4), 4) != results(group, 5)
 
 
-@pytest.mark.parametrize("recurrent", [False, True])
-@pytest.mark.parametrize("env", [POLE, "Pendulum-v1"])
+@pytest.mark.parametrize(("env", "recurrent"), [(POLE, False), ("Acrobot-v1", True)])
 def test_resuming_is_exact(learn, env, recurrent):
     broken = learn(env, recurrent=recurrent, callback=lambda seed, step, *_: step > 2500)
     assert broken.metrics()["step"][-1] < 3000
@@ -150,7 +174,7 @@ def test_resuming_is_exact(learn, env, recurrent):
 
 
 def test_divergence_stops_the_run_and_keeps_the_checkpoint(learn):
-    run = learn("canter/Pendulum-v1", out="run", steps=1000)
+    run = learn(POLE, out="run", steps=1000)
     before = results(run, logs=[])
     with pytest.raises(canter.TrainingError, match=r"diverged by step [\d,]+ of seed 0"):
         canter.resume(run, steps=50_000, learning_rate=1e30, progress=False)

@@ -2,7 +2,7 @@ import gymnasium
 import numpy as np
 import pytest
 import toys
-from helpers import POLE, tiny
+from helpers import POLE, results, tiny
 
 import canter
 
@@ -57,3 +57,12 @@ def test_it_makes_no_more_copies_than_training_did():
 def test_any_spelling_of_a_time_limit_works(limit):
     result = canter.evaluate(tiny().policy(), POLE, env_args={"max_episode_steps": limit})
     assert result.lengths.min() > 5
+
+
+def test_evaluating_during_training_keeps_the_best_and_changes_nothing_else():
+    run = tiny(steps=3000, eval_every=500, learning_rate=0.05)
+    evals = run.evals()
+    assert (evals["step"] // 500).tolist() == [1, 2, 3, 4, 5, 6]
+    assert run.evaluate("best")[0].mean_return == pytest.approx(evals["return"].max())
+    assert evals["return"][-1] == pytest.approx(run.returns[0]) and len(set(evals["return"])) > 1
+    assert results(run) == results(tiny(steps=3000, learning_rate=0.05))

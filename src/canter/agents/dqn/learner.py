@@ -57,7 +57,7 @@ class Learner:
             return None
         return jnp.linspace(self.settings.value_min, self.settings.value_max, self.settings.atoms)
 
-    def _scaling(self, network: QNetwork) -> optax.GradientTransformation:
+    def scaling(self, network: Any) -> optax.GradientTransformation:
         if self.optimizer == "adam":
             scaling = optax.scale_by_adam(eps=self.optimizer_epsilon)
         else:
@@ -72,7 +72,7 @@ class Learner:
         return LearnerState(
             network,
             network,
-            self._scaling(network).init(network.layers[self.fixed_layers :]),
+            self.scaling(network).init(network.layers[self.fixed_layers :]),
             Preprocessor(self.spec, settings),
             Moments.empty() if settings.normalize_rewards else None,
         )
@@ -163,7 +163,7 @@ class Learner:
         if limit := self.settings.max_grad_norm:
             factor = limit / jnp.maximum(optax.tree.norm(gradient), limit)
             gradient = jax.tree.map(lambda x: factor * x, gradient)
-        direction, optimizer = self._scaling(state.network).update(gradient, state.optimizer)
+        direction, optimizer = self.scaling(state.network).update(gradient, state.optimizer)
         layers, fixed, rate = state.network.layers, self.fixed_layers, self.rate(progress)
         moved = jax.tree.map(lambda old, x: old - rate * x, layers[fixed:], direction)
         network = state.network.with_layers(layers[:fixed] + moved)

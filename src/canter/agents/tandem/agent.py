@@ -133,8 +133,9 @@ class TandemAgent(QAgent):
         )
 
         def burst(mode: str, states: States, runs: Any) -> tuple[States, Reports]:
-            active = pair.active.observe(states[0], rollout, runs & (mode != "passive"))
-            passive = pair.passive.observe(states[1], rollout, runs & (mode != "active"))
+            early = before.updates == 0  # Even an agent that never learns needs statistics.
+            active = pair.active.observe(states[0], rollout, runs & (early | (mode != "passive")))
+            passive = pair.passive.observe(states[1], rollout, runs & (early | (mode != "active")))
             step = functools.partial(pair.step, mode, progress)
             return run_burst(step, (active, pair.tie(active, passive)), inputs, count * runs)
 
