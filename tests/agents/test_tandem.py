@@ -21,9 +21,9 @@ def tandem(env=POLE, **settings):
     return train("tandem", env, **SMALL | settings)
 
 
-def part(run, name):
+def part(run, name, seed=0):
     """The bytes of each array under `name` in the agent's state."""
-    prefix, saved = f"state/agent.{name}.", results(run, logs=[])
+    prefix, saved = f"state/agent.{name}.", results(run, seed, logs=[])
     found = {key.removeprefix(prefix): x for key, x in saved.items() if key.startswith(prefix)}
     assert found
     return found
@@ -113,11 +113,11 @@ def test_a_fork_copies_the_agent_and_then_holds_the_active_one(fork):
 
 def test_the_passive_agent_collects_its_own_data_outside_the_logs_and_the_budget():
     settings = {"mode": "passive", "epsilon_end": 0.3, "self_data": 0.5, "learning_rate": 0.01}
-    run = tandem(toys.Sign, **settings)
-    assert run.evaluate("passive")[0].mean_return == 1
+    run = tandem(toys.Sign, seed=1, **settings)
+    assert run.evaluate("passive")[0].mean_return == 1 > run.returns[0]
     assert len(run.episodes()["step"]) == run.metrics()["step"][-1]
     rewards = [
-        np.frombuffer(part(run, f"{name}.replay")["rows.reward"], np.float32).sum() / 500
+        np.frombuffer(part(run, f"{name}.replay", seed=1)["rows.reward"], np.float32).sum() / 500
         for name in ("experience", "own_experience")
     ]
     assert rewards[1] == pytest.approx(0.85, abs=0.06) and abs(rewards[0] - rewards[1]) > 0.2
@@ -125,7 +125,13 @@ def test_the_passive_agent_collects_its_own_data_outside_the_logs_and_the_budget
 
 def test_monte_carlo_errors_are_zero_for_right_values_and_negative_for_high_ones():
     # Each step pays 1 and the fifth ends, but all look alike: bootstrapping overestimates.
-    settings = {"discount": 0.9, "loss_passive": "mc_return", "steps": 20_000, "target_every": 20}
+    settings = {
+        "discount": 0.9,
+        "loss_passive": "mc_return",
+        "steps": 20_000,
+        "target_every": 20,
+        "replay_capacity": 20_000,
+    }
     metrics = tandem(lambda: toys.Steady(True, False), **settings).metrics()
     returns = np.cumsum(0.9 ** np.arange(5))
     wanted = {

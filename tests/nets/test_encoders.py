@@ -40,7 +40,7 @@ def test_patches_compute_the_same_convolution_as_the_primitive(kernel, stride):
 
     def outcome(way):
         y, back = jax.vjp(lambda *args: way(kernel, stride, *args), x, layer.dense.weight)
-        return y, *back(jnp.sin(y))
+        return y, *back(jax.numpy.sin(y))
 
     wanted = jax.jit(lambda: outcome(by_primitive))()
     for way in (by_patches, by_both):

@@ -100,10 +100,12 @@ class QLearning(NetworkSettings, Algorithm):
         0.0, "Longer gradients are scaled to this norm. 0: never.", at_least=0, traced=False
     )
 
-    epsilon_start: float | None = setting(
-        None, "Chance of a random action in warm-up. Auto: 1, or 0 if noisy.", at_least=0, at_most=1
+    epsilon_start: float = setting(
+        1.0, "Chance of a random action during warm-up.", at_least=0, at_most=1
     )
-    epsilon_end: float | None = setting(None, "The chance that it falls to.", at_least=0, at_most=1)
+    epsilon_end: float | None = setting(
+        None, "The chance that it falls to. Auto: 0.02, or 0 if noisy.", at_least=0, at_most=1
+    )
     exploration_steps: int | None = setting(
         None, "Steps that it falls over. Auto: a tenth of the budget.", at_least=1, traced=True
     )
@@ -164,7 +166,6 @@ class QLearning(NetworkSettings, Algorithm):
             target_every=2000 if image else 1000 if pictures else 250,
             learning_rate=self.rate_for(self.optimizer, spec),
             optimizer_epsilon=self.epsilon_for(self.optimizer),
-            epsilon_start=0 if self.noisy else 1,
             epsilon_end=0 if self.noisy else 0.02,
             exploration_steps=max(steps // 10, 1),
         )
@@ -226,6 +227,7 @@ class DQN(QLearning):
             "n_step": 3,
             "prioritized": True,
             "noisy": True,
+            "epsilon_start": 0,
             "value_kind": "categorical",
             "image_features": 1024,
             "learning_rate": 6.25e-5,

@@ -53,7 +53,6 @@ class Tandem(QLearning):
             "replay_capacity": 50_000,
             "warmup_steps": 500,
             "target_every": 100,
-            "epsilon_start": 1.0,
             "epsilon_end": 0.01,
             "exploration_steps": 1,
             "eval_epsilon": 0.001,
