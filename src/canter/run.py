@@ -54,12 +54,13 @@ class Run:
     @property
     def policy_names(self) -> list[str]:
         """The agent's policies: `policy`, and for `tandem` also `passive`."""
-        kind = self._agent if isinstance(self._agent, type) else find_algorithm(str(self._agent))
+        kind: Any = self._agent
+        kind = kind if isinstance(kind, type) else find_algorithm(str(kind))
         return [MAIN, *kind.other_policies]
 
     def policy(self, seed: int | None = None, name: str = MAIN) -> Policy:
         """One of `policy_names` or, with `eval_every`, the `best`."""
-        if name not in (known := [*self.policy_names, "best"]):
+        if name != MAIN and name not in (known := [*self.policy_names, "best"]):
             raise UsageError(f"{self.path} has no policy {name!r}. {suggest(name, known)}")
         if name == "best":
             self._need_evaluations()

@@ -162,6 +162,7 @@ def test_both_agents_are_saved_and_play_the_same_episodes(capfd):
         ({"tied_layers": 3}, "have 2 alike"),
         ({"tied_layers": 1, "network_active": "qr"}, "both networks to be double_q"),
         ({"fork": "fixed_policy", "loss_passive": "qr"}, "A fork copies"),
+        ({"fork": "groundhog", "mode": "active"}, "A fork decides who learns"),
         ({"fork_at": 100}, "need a fork"),
         ({"passive_replay_capacity": 500}, "at least replay_capacity"),
         ({"self_data": 0.1, "prioritized": True}, "Leave --prioritized out"),

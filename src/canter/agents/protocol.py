@@ -42,10 +42,10 @@ class Context(NamedTuple):
 
 
 class Tally(NamedTuple):
-    """A metric that not every update has. Logs divide the sum of totals by the sum of counts."""
+    """A metric that not every update has. Logs divide the sum of totals by the sum of weights."""
 
     total: jax.Array
-    count: jax.Array
+    weight: jax.Array
 
 
 class Agent(eqx.Module):

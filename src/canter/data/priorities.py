@@ -20,7 +20,7 @@ class Priorities(NamedTuple):
 
     @classmethod
     def empty(cls, size: int) -> Self:
-        levels = []
+        levels: list[Array] = []
         while size > 1 or not levels:
             size = -(-size // FAN)
             levels.append(jnp.zeros((size, FAN), jnp.float32))

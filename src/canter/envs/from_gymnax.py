@@ -36,7 +36,7 @@ class Gymnax:
         self.action_space = convert(self._env.action_space(self._params))
         self.observation_space = convert(self._env.observation_space(self._params))
         if name.endswith("-MinAtar"):  # Zeros and ones, which gymnax holds in four bytes each.
-            self.observation_space = gymnasium.spaces.Box(0, 1, self.observation_space.shape, bool)  # type: ignore[arg-type]
+            self.observation_space = gymnasium.spaces.Box(0, 1, self.observation_space.shape, bool)
 
     def reset(self, key: Any) -> tuple[Any, Any, dict[str, Any]]:
         observation, state = self._env.reset_env(key, self._params)

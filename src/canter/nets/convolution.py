@@ -58,8 +58,10 @@ def _backward(kernel: int, stride: int, saved: Any, grad: jax.Array) -> tuple[ja
     starts = ((image * x.shape[1] + row * stride + line) * x.shape[2] + column * stride) * x.shape[
         3
     ]
+    flat, starts = lax.optimization_barrier((x.ravel(), starts.reshape(-1, 1)))
     lines = lax.gather(
-        *lax.optimization_barrier((x.ravel(), starts.reshape(-1, 1))),
+        flat,
+        starts,
         lax.GatherDimensionNumbers((1,), (), (0,)),
         (kernel * x.shape[3],),
         mode="promise_in_bounds",

@@ -58,7 +58,7 @@ class Dense(eqx.Module):
         self.bias = jnp.zeros(outputs, jnp.float32)
 
     def holding(self, weight: jax.Array, bias: jax.Array) -> "Dense":
-        return jax.tree.structure(self).unflatten([weight, bias])
+        return jax.tree.unflatten(jax.tree.structure(self), [weight, bias])
 
     def __call__(self, x: jax.Array) -> jax.Array:
         y = x.reshape(-1, x.shape[-1]) @ self.weight + self.bias[None]
@@ -78,7 +78,7 @@ def redraw(network: Any, scheme: str, key: jax.Array) -> Any:
         bias = layer.bias if scheme == "xavier" else bound * bias
         return layer.holding(bound * weight.reshape(inputs, outputs), bias)
 
-    return structure.unflatten(map(drawn, layers))
+    return jax.tree.unflatten(structure, map(drawn, layers))
 
 
 def _product(matrix: jax.Array, columns: jax.Array) -> jax.Array:

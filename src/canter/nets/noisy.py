@@ -48,4 +48,4 @@ def settle(network: Any, noise: jax.Array | None) -> Any:
         if _is_noisy(node):
             begin, used = used, used + sum(node.mean.weight.shape)
             nodes[index] = node.mean if noise is None else node.sample(noise[begin:used])
-    return structure.unflatten(nodes)
+    return jax.tree.unflatten(structure, nodes)

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from canter.agents.dqn.bursts import Clock, longest_burst, run_burst, tally, when
+from canter.agents.dqn.bursts import Clock, longest_burst, run_burst, tally
 from canter.agents.dqn.experience import Batch, Experience
-from canter.agents.dqn.learner import Learner, LearnerState, Report
+from canter.agents.dqn.learner import Learner, LearnerState, Report, refresh_target
 from canter.agents.dqn.network import QActor
 from canter.agents.dqn.objective import Objective
 from canter.agents.protocol import Agent, Context
@@ -51,9 +51,6 @@ class QAgent(Agent):
             starts
         )
 
-    def _replay_bytes(self, state: Any) -> int:
-        return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(state.experience))
-
     def describe(self, state: Any) -> str:
         settings, network = self.settings, jax.eval_shape(self.actor, state).network
         stages = network.encoder.describe(state.learner.preprocessor)
@@ -66,16 +63,16 @@ class QAgent(Agent):
 
     def memory_advice(self, excess: int) -> str:
         state = jax.eval_shape(self.init, jax.random.key(0))
-        stored, rows = self._replay_bytes(state), state.experience.replay.layout.size
+        kept = jax.tree.leaves([part for part in state if isinstance(part, Experience)])
+        stored, rows = (
+            sum(x.size * x.dtype.itemsize for x in kept),
+            state.experience.replay.layout.size,
+        )
         if (fitting := int(rows * (1 - excess / stored))) < 1000:
             return "Lower replay_capacity, batch_size, rollout_length or hidden_sizes."
         name = "replay" if rows <= self.settings.replay_capacity else "passive-replay"
         fitting = round(fitting, 2 - len(str(fitting)))
         return f"Its replay holds {rows:,} rows, and --{name}-capacity {fitting} would fit."
-
-
-def refresh_target(state: LearnerState, due: jax.Array) -> LearnerState:
-    return state._replace(target=when(due, lambda _: state.network, state.target))
 
 
 class DQNAgent(QAgent):

@@ -47,7 +47,8 @@ def longest_burst(settings: Any) -> int:
 
 def when(condition: jax.Array, change: Callable[[State], State], state: State) -> State:
     """Unlike `lax.cond`, a loop that runs once or not at all leaves the state in place."""
-    return lax.while_loop(lambda c: c[0], lambda c: (False, change(c[1])), (condition, state))[1]
+    start: tuple[Any, State] = (condition, state)
+    return lax.while_loop(lambda c: c[0], lambda c: (False, change(c[1])), start)[1]
 
 
 def run_burst(
@@ -72,7 +73,7 @@ def run_burst(
 
     table = jnp.zeros((length, len(shapes), *shapes[0].shape), jnp.float32)
     state, table = lax.fori_loop(0, count, body, (state, table))
-    return state, structure.unflatten(list(table.swapaxes(0, 1)))
+    return state, jax.tree.unflatten(structure, list(table.swapaxes(0, 1)))
 
 
 def tally(values: jax.Array, counted: jax.Array) -> Tally:

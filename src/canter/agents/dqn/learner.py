@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import lax
 
+from canter.agents.dqn.bursts import when
 from canter.agents.dqn.experience import Batch
 from canter.agents.dqn.network import QActor, QNetwork, make_network
 from canter.agents.dqn.objective import Objective, Opinion, pick
@@ -20,6 +21,8 @@ from canter.rows import Rollout
 from canter.spaces import EnvSpec
 
 FLAT_WEIGHTS = 50_000  # Up to here, the optimiser is faster on all weights as one vector.
+
+Judged: TypeAlias = tuple[Opinion, Callable[[jax.Array], Any]]
 
 
 class LearnerState(NamedTuple):
@@ -50,6 +53,7 @@ class Learner:
     learning_rate: jax.Array
     optimizer_epsilon: jax.Array
     fixed_layers: int = 0  # The first so many get no gradient.
+    memory_slot: int = 0  # Its place among the learners whose memories are stored side by side.
 
     @property
     def support(self) -> jax.Array | None:
@@ -119,7 +123,8 @@ class Learner:
         if not network.gru:
             return network.head(encode(slice(1))), network.head(encode(slice(1, 2)))
         assert batch.first is not None and batch.memory is not None
-        burn_in, length, memory = self.settings.burn_in, len(batch.action), batch.memory[0]
+        burn_in, length, size = self.settings.burn_in, len(batch.action), self.settings.memory_size
+        memory = batch.memory[0, :, self.memory_slot * size : (self.memory_slot + 1) * size]
         if burn_in:
             warmed = network.gru.unroll(encode(slice(burn_in)), batch.first[:burn_in], memory)
             memory = lax.stop_gradient(warmed[-1])
@@ -128,9 +133,7 @@ class Learner:
         there = jnp.arange(length)[:, None] + batch.steps
         return atoms[:length], jnp.take_along_axis(atoms, there[..., None, None], 0, mode="clip")
 
-    def judge(
-        self, state: LearnerState, batch: Batch, noise: jax.Array | None
-    ) -> tuple[Opinion, Callable[[jax.Array], Any]]:
+    def judge(self, state: LearnerState, batch: Batch, noise: jax.Array | None) -> Judged:
         """What it thinks, and the way from a gradient on `now` to one on its weights.
 
         `noise` has a row for the online network, and one for the target.
@@ -168,6 +171,10 @@ class Learner:
         moved = jax.tree.map(lambda old, x: old - rate * x, layers[fixed:], direction)
         network = state.network.with_layers(layers[:fixed] + moved)
         return state._replace(network=network, optimizer=optimizer)
+
+
+def refresh_target(state: LearnerState, due: jax.Array) -> LearnerState:
+    return state._replace(target=when(due, lambda _: state.network, state.target))
 
 
 def _unit(state: LearnerState) -> jax.Array:

@@ -35,7 +35,7 @@ class QNetwork(eqx.Module):
         return jax.tree.leaves(self, _is_layer)
 
     def with_layers(self, layers: list[Any]) -> Self:
-        return jax.tree.structure(self, _is_layer).unflatten(layers)
+        return jax.tree.unflatten(jax.tree.structure(self, _is_layer), layers)
 
     def head(self, features: jax.Array) -> jax.Array:
         outputs = self.tower(features).reshape(*features.shape[:-1], -1, self.atoms)

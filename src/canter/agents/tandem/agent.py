@@ -1,6 +1,7 @@
 """Tandem DQN: who collects which data, and when the two learners part."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -48,17 +49,11 @@ class TandemAgent(QAgent):
     def other_actors(self, state: State) -> dict[str, Actor]:
         return {"passive": self.pair.passive.actor(state.passive, self.settings.eval_epsilon)}
 
-    def _replay_bytes(self, state: State) -> int:
-        return super()._replay_bytes(
-            state._replace(experience=(state.experience, state.own_experience))
-        )  # type: ignore[arg-type]
-
     def init(self, key: jax.Array) -> State:
         settings, pair = self.settings, self.pair
         active = pair.active.init(jax.random.fold_in(key, 0))
-        passive = pair.tie(
-            active, pair.passive.init(jax.random.fold_in(key, settings.passive_seed))
-        )
+        passive = pair.passive.init(jax.random.fold_in(key, settings.passive_seed))
+        passive = pair.tie(active, passive)
         passive = passive._replace(target=passive.network)
         if settings.fork != "none":
             passive = pair.fork(active, passive)
@@ -80,8 +75,8 @@ class TandemAgent(QAgent):
         return tuple(who.noise(one, key, ()) for who, one in zip(self.pair, states, strict=True))
 
     def _has_forked(self, clock: Clock) -> jax.Array:
-        never = self.settings.fork == "none"
-        return jnp.bool_(False) if never else clock.steps >= jnp.int32(self.settings.fork_at)
+        """Never before learning has begun."""
+        return (clock.steps >= jnp.int32(self.settings.fork_at)) & (clock.updates > 0)
 
     def _epsilon(self, clock: Clock) -> jax.Array:
         usual, after = clock.epsilon(self.settings), self.settings.fork_epsilon
@@ -92,92 +87,89 @@ class TandemAgent(QAgent):
     ) -> tuple[jax.Array, jax.Array, Any]:
         # Each follows every environment, so that each has its own memory to store. Whatever is
         # not needed of that, the compiler drops.
-        both = zip(
-            self.pair,
-            (state.learner, state.passive),
-            state.noise,
-            jnp.split(memory, 2, -1),
-            strict=True,
-        )
-        epsilon, count = self._epsilon(state.clock), self.settings.num_envs
-        (action, memories), (own_action, own_memories) = (
-            who.actor(one, epsilon, weights).act(rows.observation, rows.mask, half, noise)
-            for who, one, weights, half in both
-        )
+        epsilon, count, pair = self._epsilon(state.clock), self.settings.num_envs, self.pair
+        active = pair.active.actor(state.learner, epsilon, state.noise[0])
+        passive = pair.passive.actor(state.passive, epsilon, state.noise[1])
+        first, second = jnp.split(memory, 2, -1)
+        action, first = active.act(rows.observation, rows.mask, first, noise)
+        own_action, second = passive.act(rows.observation, rows.mask, second, noise)
         if self.settings.self_data:
             action = jnp.concatenate([action[:count], own_action[count:]])
         stored = memory if self.settings.recurrent else None
-        return action, jnp.concatenate([memories, own_memories], -1), stored
+        return action, jnp.concatenate([first, second], -1), stored
 
     def learn(self, state: State, rollout: Rollout, context: Context) -> tuple[State, Any]:
         settings, pair, progress = self.settings, self.pair, context.progress
         keys = [jax.random.fold_in(context.key, purpose) for purpose in range(MIX + 1)]
-        forked, before = self._has_forked(state.clock), state.clock
-        state, rollout = self._store(state, rollout, forked)
-        ready = state.experience.replay.count(settings.replay_capacity) > 0
-        clock, count = before.advance(settings, rollout.real, ready)
+        state, rollout = self._store(state, rollout)
+        experience, longest = state.experience, longest_burst(settings)
+        ready = experience.replay.count(settings.replay_capacity) > 0
+        clock, count = state.clock.advance(settings, rollout.real, ready)
 
-        longest, size = longest_burst(settings), settings.batch_size
-        starts = state.experience.draw(keys[DRAW], (longest, size), settings.replay_capacity)
+        starts = experience.draw(
+            keys[DRAW], (longest, settings.batch_size), settings.replay_capacity
+        )
+        noise = pair.passive.noise(
+            state.passive, keys[NOISE], (settings.passive_updates, longest, 2)
+        )
         inputs = Inputs(
-            self.batches(state.experience, starts, progress),
+            self.batches(experience, starts, progress),
             self._passive_batches(state, keys, progress),
             pair.active.noise(state.learner, keys[NOISE], (longest, 2)),
-            jax.tree.map(
-                lambda x: x.swapaxes(0, 1),
-                pair.passive.noise(
-                    state.passive, keys[NOISE], (settings.passive_updates, longest, 2)
-                ),
-            ),
+            None if noise is None else noise.swapaxes(0, 1),
             clock.copies_due(settings, count),
         )
 
         def burst(mode: str, states: States, runs: Any) -> tuple[States, Reports]:
-            early = before.updates == 0  # Even an agent that never learns needs statistics.
+            early = state.clock.updates == 0  # Even an agent that never learns needs statistics.
             active = pair.active.observe(states[0], rollout, runs & (early | (mode != "passive")))
             passive = pair.passive.observe(states[1], rollout, runs & (early | (mode != "active")))
             step = functools.partial(pair.step, mode, progress)
             return run_burst(step, (active, pair.tie(active, passive)), inputs, count * runs)
 
-        states, anchor = (state.learner, state.passive), state.anchor
         if settings.fork == "none":
-            states, reports = burst(settings.mode, states, True)
+            states, reports = burst(settings.mode, (state.learner, state.passive), True)
+            anchor = None
         else:
-            states, early = burst("active", states, ~forked)
-            copy = when(~forked, lambda passive: pair.fork(states[0], passive), states[1])
-            anchor = anchor and when(~forked, lambda _: states[0], anchor)
-            mode = settings.mode if anchor else "passive"
-            states, late = burst(mode, (states[0], copy), forked)
-            reports = jax.tree.map(jnp.add, early, late)
-        if anchor:
-            days = [
-                (c.steps - jnp.int32(settings.fork_at)) // settings.groundhog_every
-                for c in (before, clock)
-            ]
-            active = when(forked & (days[1] > days[0]), lambda _: anchor, states[0])
-            states = (active, pair.tie(active, states[1]))
+            states, anchor, reports = self._around_the_fork(state, clock, burst)
 
         used = jnp.arange(longest) < count
         errors, real = reports.active.error, inputs.batch.real
-        state = state._replace(
+        metrics = self._metrics(inputs, reports, used)
+        metrics.update(learning_rate=pair.active.rate(progress), epsilon=self._epsilon(state.clock))
+        return state._replace(
             learner=states[0],
             passive=states[1],
             anchor=anchor,
             clock=clock,
-            experience=state.experience.reprioritize(settings, starts, errors, real, used),
+            experience=experience.reprioritize(settings, starts, errors, real, used),
             noise=self._acting_noise(states, keys[ACTING]),
-        )
-        rates = {"learning_rate": pair.active.rate(progress), "epsilon": self._epsilon(before)}
-        return state, self._metrics(inputs, reports, used) | rates
+        ), metrics
 
-    def _store(self, state: State, rollout: Rollout, forked: jax.Array) -> tuple[State, Rollout]:
+    def _around_the_fork(
+        self, state: State, clock: Clock, burst: Callable[..., tuple[States, Reports]]
+    ) -> tuple[States, LearnerState | None, Reports]:
+        """Of the two bursts, only the one for this side of the fork takes any steps."""
+        settings, pair, forked = self.settings, self.pair, self._has_forked(state.clock)
+        (active, passive), before = burst("active", (state.learner, state.passive), ~forked)
+        passive = when(~forked, functools.partial(pair.fork, active), passive)
+        anchor = state.anchor and when(~forked, lambda _: active, state.anchor)
+        states, after = burst("active_passive" if anchor else "passive", (active, passive), forked)
+        if anchor:
+            since = jnp.stack([state.clock.steps, clock.steps]) - jnp.int32(settings.fork_at)
+            day, next_day = since // settings.groundhog_every
+            returned = when(forked & (next_day > day), lambda _: anchor, states[0])
+            states = (returned, pair.tie(returned, states[1]))
+        return states, anchor, jax.tree.map(jnp.add, before, after)
+
+    def _store(self, state: State, rollout: Rollout) -> tuple[State, Rollout]:
         """Also gives the active agent's part of the rollout."""
         spec, settings, own = self.spec, self.settings, state.own_experience
         if own:
             count, whole = settings.num_envs, rollout._replace(memory=None)
             rollout = jax.tree.map(lambda x: x[:, :count], whole)
             own = own.add(spec, settings, jax.tree.map(lambda x: x[:, count:], whole))
-        storing = ~forked if settings.fork == "fixed_replay" else True
+        storing = ~self._has_forked(state.clock) if settings.fork == "fixed_replay" else True
         experience = state.experience.add(spec, settings, rollout, storing)
         return state._replace(experience=experience, own_experience=own), rollout
 

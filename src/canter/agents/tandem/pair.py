@@ -1,14 +1,14 @@
 """The two learners of a tandem (Ostrovski, Castro and Dabney, 2021), and one step of both."""
 
+import dataclasses
 from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 
-from canter.agents.dqn.agent import refresh_target
 from canter.agents.dqn.experience import Batch
-from canter.agents.dqn.learner import Learner, LearnerState, Report
-from canter.agents.dqn.objective import Objective
+from canter.agents.dqn.learner import Judged, Learner, LearnerState, Report, refresh_target
+from canter.agents.dqn.objective import Objective, Opinion
 from canter.rl import values
 from canter.spaces import EnvSpec
 
@@ -48,22 +48,26 @@ class Pair(NamedTuple):
 
     @classmethod
     def of(cls, spec: EnvSpec, settings: Any) -> Self:
-        active = (
+        active = Learner(
+            spec,
+            settings,
             LOSSES[settings.loss_active],
             settings.hidden_sizes,
             settings.optimizer_active,
             settings.learning_rate,
             settings.optimizer_epsilon,
         )
-        passive = (
-            LOSSES[settings.loss_passive],
-            settings.hidden_sizes_passive,
-            settings.optimizer_passive,
-            settings.learning_rate_passive,
-            settings.optimizer_epsilon_passive,
-            settings.tied_layers,
+        passive = dataclasses.replace(
+            active,
+            objective=LOSSES[settings.loss_passive],
+            hidden_sizes=settings.hidden_sizes_passive,
+            optimizer=settings.optimizer_passive,
+            learning_rate=settings.learning_rate_passive,
+            optimizer_epsilon=settings.optimizer_epsilon_passive,
+            fixed_layers=settings.tied_layers,
+            memory_slot=1,
         )
-        return cls(Learner(spec, settings, *active), Learner(spec, settings, *passive))
+        return cls(active, passive)
 
     @property
     def shares_batches(self) -> bool:
@@ -91,57 +95,43 @@ class Pair(NamedTuple):
         """Both losses see the weights from before the step."""
         active, passive = states
 
-        def nth(tree: Any, index: int) -> Any:
-            return jax.tree.map(lambda x: x[index], tree)
+        def judge(passive: LearnerState, batch: Batch, noise: Any) -> tuple[Judged, Judged]:
+            first = self.active.judge(active, batch, inputs.noise)
+            return first, self.passive.judge(passive, batch, noise)
 
-        def passive_view(batch: Batch) -> Batch:
-            """Stored memory holds the active agent's half, and then the passive one's."""
-            return batch._replace(memory=jax.tree.map(lambda x: _half(x, 1), batch.memory))
-
-        def active_view(batch: Batch) -> Batch:
-            return batch._replace(memory=jax.tree.map(lambda x: _half(x, 0), batch.memory))
-
-        def passive_step(passive: LearnerState, batch: Batch, noise: Any, known: Any = None) -> Any:
-            own, back = (
-                known[1] if known else self.passive.judge(passive, passive_view(batch), noise)
-            )
-            other = (
-                known[0]
-                if known
-                else self.active.judge(active, active_view(batch), inputs.noise)[0]
-            )
+        def teach(passive: LearnerState, batch: Batch, judged: tuple[Judged, Judged]) -> Any:
+            (other, _), (own, back) = judged
             slope, report = self.passive.assess(batch, own, other)
             if mode != "active":
                 passive = self.passive.improve(passive, back(slope), progress)
-            greedy = [
-                jnp.argmax(values.allowed(o.mean(o.now), batch.mask), -1) for o in (own, other)
-            ]
-            return passive, report, (greedy[0] != greedy[1]).astype(jnp.float32)
+            return passive, report, _disagree(own, other, batch.mask)
 
-        batch, noise = inputs.batch, nth(inputs.passive_noise, 0)
-        opinion, back = self.active.judge(active, active_view(batch), inputs.noise)
-        passive_judged = self.passive.judge(passive, passive_view(batch), noise)
-        slope, report = self.active.assess(batch, opinion, passive_judged[0])
+        def teach_more(passive: LearnerState, drawn: Any) -> tuple[LearnerState, None]:
+            return teach(passive, drawn[0], judge(passive, *drawn))[0], None
+
+        batch, fresh, noise = inputs.batch, inputs.passive_batches, inputs.passive_noise
+        judged = (own, back), (other, _) = judge(passive, batch, _index(noise, 0))
+        slope, report = self.active.assess(batch, own, other)
         learned = (
-            self.active.improve(active, back(slope), progress) if mode != "passive" else active
+            active if mode == "passive" else self.active.improve(active, back(slope), progress)
         )
 
-        fresh = inputs.passive_batches
-        if self.shares_batches:
-            passive, *reports = passive_step(passive, batch, noise, (opinion, passive_judged))
-        else:
-            passive, *reports = passive_step(passive, nth(fresh, 0), noise)
-            fresh = jax.tree.map(lambda x: x[1:], fresh)
+        if not self.shares_batches:
+            batch, fresh = _index(fresh, 0), _index(fresh, slice(1, None))
+            judged = judge(passive, batch, _index(noise, 0))
+        passive, passive_report, disagrees = teach(passive, batch, judged)
         if self.passive.settings.passive_updates > 1 and mode != "active":
-            more = (fresh, jax.tree.map(lambda x: x[1:], inputs.passive_noise))
-            passive = jax.lax.scan(lambda s, x: (passive_step(s, *x)[0], None), passive, more)[0]
+            passive = jax.lax.scan(teach_more, passive, (fresh, _index(noise, slice(1, None))))[0]
 
-        passive = self.tie(learned, passive)
-        due = inputs.copy_due
-        return (refresh_target(learned, due), refresh_target(passive, due)), Reports(
-            report, *reports
-        )
+        passive = refresh_target(self.tie(learned, passive), inputs.copy_due)
+        learned = refresh_target(learned, inputs.copy_due)
+        return (learned, passive), Reports(report, passive_report, disagrees)
 
 
-def _half(memory: jax.Array, which: int) -> jax.Array:
-    return jnp.split(memory, 2, -1)[which]
+def _index(tree: Any, index: int | slice) -> Any:
+    return jax.tree.map(lambda x: x[index], tree)
+
+
+def _disagree(first: Opinion, second: Opinion, mask: jax.Array | None) -> jax.Array:
+    one, two = (jnp.argmax(values.allowed(o.mean(o.now), mask), -1) for o in (first, second))
+    return (one != two).astype(jnp.float32)

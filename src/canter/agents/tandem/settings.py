@@ -191,6 +191,9 @@ class Tandem(QLearning):
             and (self.self_data or self.passive_replay_capacity != self.replay_capacity),
             "--fork-at and --fork-epsilon need a fork. Add --fork fixed_policy, fixed_replay or "
             "groundhog.": self.fork == "none" and (self.fork_at, self.fork_epsilon) != (None, None),
+            f"A fork decides who learns, so --mode {self.mode} cannot. Leave one of them out.": (
+                self.fork != "none" and self.mode != "active_passive"
+            ),
             "--groundhog-every needs --fork groundhog. Add that, or leave it out.": (
                 self.fork != "groundhog" and self.groundhog_every
             ),
