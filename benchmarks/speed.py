@@ -20,6 +20,8 @@ SB3 = [{"library": "stable-baselines3", "threads": threads} for threads in (1, N
 SB3_IN_PROCESSES = [{"library": "stable-baselines3", "threads": 1, "processes": True}]
 SB3_TWO_THREADS_IN_PROCESSES = [{"library": "stable-baselines3", "processes": True}]
 CONTRIB = [{"library": "sb3-contrib", "threads": threads} for threads in (1, None)]
+DQN_JAX = {"algorithm": "dqn", "env": "canter/CartPole-v1", "steps": 1_000_000}
+DQN_GYMNASIUM = {"algorithm": "dqn", "env": "CartPole-v1", "steps": 500_000}
 DQN_PONG = {
     "algorithm": "dqn",
     "env": "ALE/Pong-v5",
@@ -82,17 +84,16 @@ RACES = {
         50_000,
         REJAX,
     ),
-    "dqn-jax": Race(
-        "DQN, `canter/CartPole-v1`",
-        {"algorithm": "dqn", "env": "canter/CartPole-v1", "steps": 1_500_000},
-        50_000,
-        REJAX,
-    ),
+    "dqn-jax": Race("DQN, `canter/CartPole-v1`", DQN_JAX | {"rollout_length": 1}, 50_000, REJAX),
+    "dqn-jax-bursts": Race("The same, Canter in bursts", DQN_JAX, 50_000, REJAX),
     "dqn-gymnasium": Race(
-        "DQN, `CartPole-v1`",
-        {"algorithm": "dqn", "env": "CartPole-v1", "steps": 500_000},
-        40_000,
+        "DQN, `CartPole-v1`, one environment",
+        DQN_GYMNASIUM | {"num_envs": 1, "rollout_length": 4, "steps": 250_000},
+        20_000,
         SB3 + SBX,
+    ),
+    "dqn-gymnasium-bursts": Race(
+        "DQN, `CartPole-v1`, both sides in bursts", DQN_GYMNASIUM, 40_000, SB3 + SBX
     ),
     "dqn-pong": Race("DQN, `ALE/Pong-v5`", DQN_PONG, 3_500, SB3),
 }

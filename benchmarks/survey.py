@@ -9,6 +9,11 @@ from typing import Any
 from measure import machine, measure
 
 POLE, MADE_UP = "canter/CartPole-v1", "made_up:MadeUp-v0"
+DQN = {"algorithm": "dqn", "env": POLE, "steps": 1_500_000}
+
+
+def default(env: str, steps: int) -> dict[str, Any]:
+    return {"algorithm": "dqn", "env": env, "steps": steps, "warmup_steps": 1000, "defaults": True}
 
 
 def made_up(steps: int, **args: Any) -> dict[str, Any]:
@@ -16,7 +21,7 @@ def made_up(steps: int, **args: Any) -> dict[str, Any]:
 
 
 CASES = {
-    "long": ("JAX CartPole, 30M steps", {"env": POLE, "steps": 30_000_000}),
+    "long": ("PPO, JAX CartPole, 30M steps", {"env": POLE, "steps": 30_000_000}),
     "acrobot": ("JAX Acrobot", {"env": "canter/Acrobot-v1", "steps": 2_000_000}),
     "pendulum": ("JAX Pendulum", {"env": "canter/Pendulum-v1", "steps": 2_000_000}),
     "wide": ("JAX CartPole, 512x512", {"env": POLE, "steps": 100_000, "hidden_sizes": [512] * 2}),
@@ -28,6 +33,19 @@ CASES = {
     "busy": ("Steps that compute for 1 ms", made_up(12_000, busy=1)),
     "asleep": ("Steps that wait for 10 ms", made_up(12_000, asleep=10)),
     "grid": ("10x10x4 grids", made_up(200_000, shape=(10, 10, 4))),
+    "dqn": ("DQN, JAX CartPole", DQN),
+    "dqn-double": ("The same, with `--double-q`", DQN | {"double_q": True}),
+    "tandem": ("Tandem, two such learners", DQN | {"algorithm": "tandem", "steps": 600_000}),
+    "dqn-small": ("DQN, replay of 10k", DQN | {"replay_capacity": 10_000}),
+    "dqn-large": ("DQN, replay of 1M", DQN | {"replay_capacity": 10**6}),
+    "dqn-small-tree": ("Prioritised, 10k", DQN | {"replay_capacity": 10_000, "prioritized": True}),
+    "dqn-large-tree": ("Prioritised, 1M", DQN | {"replay_capacity": 10**6, "prioritized": True}),
+    "dqn-seeds": ("DQN, 8 seeds", DQN | {"seeds": 8, "steps": 300_000}),
+    "default": ("Default `dqn`, JAX CartPole", default(POLE, 300_000)),
+    "default-gymnasium": ("Default `dqn`, Gymnasium CartPole", default("CartPole-v1", 200_000)),
+    "default-memory": ("Default `dqn --recurrent`", default(POLE, 100_000) | {"recurrent": True}),
+    "default-minatar": ("Default `dqn`, MinAtar", default("gymnax/Breakout-MinAtar", 60_000)),
+    "default-pong": ("Default `dqn`, Pong", default("ALE/Pong-v5", 4000)),
 }
 
 
@@ -36,7 +54,7 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", help=f"any of: {', '.join(CASES)} (default: all)")
     names = parser.parse_args().cases or CASES
     print(f"{machine()}\n")
-    print("| PPO on | Steps/s | Cold start-up, s | Peak MB | MB gained in training |")
+    print("| Work | Steps/s | Cold start-up, s | Peak MB | MB gained in training |")
     print("|---|--:|--:|--:|--:|")
     for title, settings in map(CASES.__getitem__, names):
         rate, start_up, megabytes, growth = measure("run_canter.py", {"settings": settings})

@@ -39,7 +39,9 @@ def read() -> dict[str, Any]:
     """The job on the command line. Call this before importing a library that starts threads."""
     job = json.loads(sys.argv[1])
     algorithm = job["settings"].setdefault("algorithm", "ppo")
-    job["settings"] = ({} if job.get("defaults") else WORK[algorithm]) | job["settings"]
+    job["settings"] = ({} if job["settings"].pop("defaults", False) else WORK[algorithm]) | job[
+        "settings"
+    ]
     if job.get("pinned"):
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     if job.get("threads") == 1:
