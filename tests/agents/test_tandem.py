@@ -7,6 +7,7 @@ from helpers import POLE, results, train
 
 import canter
 from canter.cli.main import main
+from canter.training.config import Config
 
 SMALL = {
     "steps": 3000,
@@ -54,6 +55,24 @@ def test_the_active_run_is_dqns_whatever_the_passive_agent_does():
         assert np.nanmax(run.metrics()["frac_diff_argmax"]) > 0
     counts = [part(other, f"{who}.optimizer") for who in ("learner", "passive")]
     assert "count" in counts[0] and "count" not in counts[1]
+
+
+def test_the_passive_agent_follows_changes_of_the_shared_settings():
+    run = tandem(callback=stop_at(1000))
+    changes = {
+        "replay_capacity": 500,
+        "learning_rate": 0.1,
+        "optimizer": "rmsprop",
+        "hidden_sizes": 3,
+    }
+    settings = Config.merge(run.config, changes | {"loss_passive": "qr"}).algorithm
+    spec = run.policy().spec
+    pair = settings.resolve(spec, 3000).build(spec).pair
+    assert pair.shares_batches and pair.passive.objective.values == "quantile"
+    for who in pair:
+        assert (who.learning_rate, who.optimizer, who.hidden_sizes) == (0.1, "rmsprop", (3,))
+    with pytest.warns(UserWarning, match="ends before the fork"):
+        canter.Tandem(fork="fixed_policy", fork_at="12.5M").resolve(spec, 3000)
 
 
 def test_resume_changes_who_learns():

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import canter
-from canter.agents.dqn.experience import Experience
+from canter.agents.dqn.experience import Experience, Extras
 from canter.data.priorities import Priorities
 from canter.rows import Rollout, TimeStep
 from canter.spaces import Box, Choice, Entry, EnvSpec
@@ -44,14 +44,16 @@ def play(seed, ticks, padding, ending=0.25):
 
 @functools.cache
 def tools(padding, capacity, **parts):
-    """Each step's action is its tick, so that a sample says where it came from."""
+    """Each step's action is its tick and its value minus that, so a sample shows its origin."""
     spec = spec_of(padding)
     settings = canter.DQN(num_envs=ENVS, n_step=N_STEP, discount=DISCOUNT, **parts)
 
     def add(experience, rows, tick):
         action = jnp.broadcast_to((tick + jnp.arange(TICKS))[:, None, None], (TICKS, ENVS, 1))
         memory = jnp.float32(action) if settings.recurrent else None
-        return experience.add(spec, settings, Rollout(rows, action, memory, None))
+        return experience.add(
+            spec, settings, Rollout(rows, action, Extras(memory, -1.0 * action[..., 0]), None)
+        )
 
     def sample(experience, span=None):
         starts = experience.draw(KEY, (256,), span)
@@ -123,12 +125,12 @@ def test_monte_carlo_returns_appear_when_an_episode_ends(seed, ending):
     empty, add, _ = tools("zero", 200, prioritized=False)
     rows = play(seed, 141, "zero", ending)
     *_, (written, experience) = filling(rows, empty, add)
-    wanted = np.full((written, ENVS), np.nan)
+    wanted = np.where(rows.last[:written], -np.arange(written)[:, None], np.nan)
     for t in reversed(range(written - 1)):
         later = np.where(rows.terminal[t + 1], 0, DISCOUNT * wanted[t + 1])
-        wanted[t] = np.where(rows.last[t], np.nan, rows.reward[t + 1] + later)
+        wanted[t] = np.where(rows.last[t], -t, rows.reward[t + 1] + later)
     found = np.roll(np.reshape(experience.outcomes, (100, ENVS)), -written, 0)
-    np.testing.assert_allclose(found, wanted[-100:], rtol=1e-5)
+    np.testing.assert_allclose(found, wanted[-100:], atol=1e-3)
 
 
 def test_monte_carlo_returns_stop_at_a_lost_life():

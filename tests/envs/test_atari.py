@@ -8,6 +8,7 @@ import canter
 from canter.envs.atari_scores import human_normalized
 from canter.envs.environment import open_environment
 from canter.envs.source import EnvSource
+from canter.training.config import Config
 
 TINY = {"image_channels": (2, 2, 2), "image_features": 4, "num_envs": 2, "eval_episodes": 1}
 SHORT = {"max_num_frames_per_episode": 400, "screen_size": 36}
@@ -53,12 +54,17 @@ def test_the_learner_sees_clipped_lives_and_the_log_whole_games():
 
 def test_a_game_trains_resumes_exactly_and_its_policy_knows_the_preprocessing():
     settings = TINY | {"steps": 400, "env_args": SHORT | {"frameskip": 3}, "preset": "nature"}
-    settings |= {"warmup_steps": 50, "replay_capacity": 100, "eval_every": 200}
+    settings |= {
+        "warmup_steps": 50,
+        "exploration_steps": 100,
+        "replay_capacity": 100,
+        "eval_every": 200,
+    }
     run = train("dqn", "ALE/Pong-v5", callback=lambda _, step, *__: step > 150, **settings)
     canter.resume(run, env_workers=1, progress=False)
     logs = ("episodes.csv", "metrics.csv", "evals.csv")
     assert results(run, logs=logs) == results(train("dqn", "ALE/Pong-v5", **settings), logs=logs)
-    assert (run.config["reward_clip"], run.config["end_on_life_loss"]) == (1, True)
+    assert run.config["end_on_life_loss"]
     for log in (run.episodes(), run.evals()):
         assert log["human_normalized"] == pytest.approx((log["return"] + 20.7) / 35.3)
 
@@ -68,6 +74,28 @@ def test_a_game_trains_resumes_exactly_and_its_policy_knows_the_preprocessing():
     assert env.action_space.contains(policy.act(env.reset(seed=0)[0])[0])
     brief = {"max_num_frames_per_episode": 400}
     assert canter.evaluate(policy, "ALE/Pong-v5", env_args=brief, episodes=1).lengths > 400 / 4
+
+
+def test_a_games_settings_do_not_follow_a_config_to_another_environment():
+    game = Config.merge({}, {"algorithm": "dqn", "env": "ALE/Pong-v5"})
+    pole = Config.merge(game.values(), {"env": "CartPole-v1"})
+    assert (game.reward_limit, pole.reward_limit, pole.source.args) == (1, np.inf, {})
+
+
+@pytest.mark.parametrize(
+    ("env", "args", "message"),
+    [
+        ("PongNoFrameskip-v5", {}, "Did you mean ALE/Pong-v5"),
+        ("ALE/pong-v5", {}, "Did you mean ALE/Pong-v5"),
+        ("Asterix-MinAtar", {}, "Did you mean gymnax/Asterix-MinAtar"),
+        ("ALE/Pong-v5", {"difficulty": 9}, r"the difficulties \[0, 1"),
+        ("ALE/Pong-v5", {"frame_stack": 0}, "must be at least 1"),
+        ("ALE/Pong-v5", {"obs_type": "ram"}, "use ale_py:ALE/Pong-v5"),
+    ],
+)
+def test_mistakes(env, args, message):
+    with pytest.raises(canter.UsageError, match=message):
+        train("dqn", env, env_args=args)
 
 
 def test_human_scores_are_only_for_known_games():

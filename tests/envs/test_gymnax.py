@@ -25,6 +25,7 @@ def test_an_ending_keeps_its_final_observation():
     [
         ("gymnax/Breakout-Minatar", {}, "Did you mean gymnax/Breakout-MinAtar"),
         ("gymnax/Breakout-MinAtar", {"speed": 2}, "Its parameters are max_steps_in_episode"),
+        ("gymnax/Breakout-MinAtar", {"max_steps_in_episode": "1k"}, "like its default of 1000"),
     ],
 )
 def test_mistakes(env, args, message):

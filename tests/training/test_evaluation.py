@@ -1,3 +1,6 @@
+import signal
+from pathlib import Path
+
 import gymnasium
 import numpy as np
 import pytest
@@ -66,3 +69,16 @@ def test_evaluating_during_training_keeps_the_best_and_changes_nothing_else():
     assert run.evaluate("best")[0].mean_return == pytest.approx(evals["return"].max())
     assert evals["return"][-1] == pytest.approx(run.returns[0]) and len(set(evals["return"])) > 1
     assert results(run) == results(tiny(steps=3000, learning_rate=0.05))
+
+
+def test_a_signal_drops_an_evaluation_and_resuming_repeats_it():
+    def interrupt(seed, step, *_):
+        if step >= 500:
+            signal.raise_signal(signal.SIGTERM)
+
+    settings = {"log_every": 500, "eval_every": 500}
+    with pytest.raises(canter.Interrupted):
+        tiny(out="run", callback=interrupt, **settings)
+    assert canter.load_policy("run").origin["step"] >= 500 and not [*Path().glob("run/*/evals.csv")]
+    resumed = canter.resume("run", progress=False)
+    assert results(resumed, logs=["evals.csv"]) == results(tiny(**settings), logs=["evals.csv"])

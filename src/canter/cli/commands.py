@@ -70,6 +70,9 @@ def evaluate(
         run = api.load_run(target, agent=agent)
         policies = {name: [run.policy(s, name) for s in run.seeds] for name in run.policy_names}
         stored = run.config
+        settings = settings.replace(
+            **{"deterministic": stored.get("eval_deterministic", True)} | options
+        )
         labels, facts = [f"seed {seed}" for seed in run.seeds], {"seeds": run.seeds}
     else:
         policies, labels = {MAIN: [api.load_policy(target, agent=agent)]}, [target]

@@ -49,7 +49,15 @@ def make_game(env_id: str, **args: Any) -> gymnasium.Env[Any, Any]:
             f"For the game as ale-py gives it, use ale_py:{env_id}."
         )
     limit = others.pop("max_episode_steps", None)
-    raw = gymnasium.make(env_id, frameskip=1, repeat_action_probability=0.0, **others)
+    try:
+        raw = gymnasium.make(env_id, frameskip=1, repeat_action_probability=0.0, **others)
+    except RuntimeError as error:
+        plain: Any = gymnasium.make(env_id).unwrapped
+        raise UsageError(
+            f"{env_id} refused its arguments: {error}. It has the modes "
+            f"{plain.ale.getAvailableModes()} and the difficulties "
+            f"{plain.ale.getAvailableDifficulties()}."
+        ) from None
     env = gymnasium.wrappers.FrameStackObservation(
         Game(raw, settings), settings.frame_stack, padding_type="zero"
     )

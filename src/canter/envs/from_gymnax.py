@@ -29,7 +29,13 @@ class Gymnax:
                     f"The arguments do not fit {env_id}: {error}. "
                     f"Its parameters are {', '.join(fields)}."
                 ) from None
-        self._params = params.replace(**{key: args[key] for key in fields if key in args})
+        changes = {key: args[key] for key in fields if key in args}
+        if text := next((key for key, value in changes.items() if isinstance(value, str)), None):
+            raise UsageError(
+                f"The parameter {text} of {env_id} cannot be {args[text]!r}. "
+                f"Write a plain value, like its default of {getattr(params, text)}."
+            )
+        self._params = params.replace(**changes)
         self.max_episode_steps = int(self._params.max_steps_in_episode)
 
         convert = gymnax.environments.spaces.gymnax_space_to_gym_space

@@ -82,7 +82,7 @@ def _call(function: Callable[..., Any], what: str, *args: Any, **keywords: Any) 
         signs = ("unexpected keyword argument", "required positional", "required keyword-only")
         named = any(f"'{name}'" in str(error) for name in keywords) or "missing" in str(error)
         if named and any(sign in str(error) for sign in signs) and _is_shallow(error):
-            reason = str(error).split(" was raised from")[0]
+            reason = str(error).split(" was raised from")[0].rstrip("?")
             raise UsageError(f"The arguments do not fit {what}: {reason}. Correct them.") from None
         raise
 
@@ -172,8 +172,10 @@ class EnvSource:
             )
         if "env" not in parts and "env" not in stored:
             raise UsageError("No environment is given. Name one, such as CartPole-v1.")
-        args = parse_args(stored.get("env_args", {})) | parse_args(parts.get("env_args", {}))
-        merged = {**stored, **parts}
+        args, merged = parse_args(stored.get("env_args", {})), {**stored, **parts}
+        if atari.is_game(stored.get("env")) and not atari.is_game(merged["env"]):
+            args = {k: x for k, x in args.items() if k not in atari.Preprocessing.fields()}
+        args |= parse_args(parts.get("env_args", {}))
         return cls.of(merged["env"], args, merged.get("wrappers"))
 
     @classmethod
@@ -269,7 +271,8 @@ def _unknown_id(name: str, module: str, error: Exception) -> str:
     stem = name.rpartition("/")[2].partition("-")[0].lower().removesuffix("noframeskip")
     games = [game for game in gymnasium.registry if atari.is_game(game)]
     if "minatar" in name.lower():
-        return f"There is no environment {name!r}. Write it as gymnax/Breakout-MinAtar."
+        game = name.rpartition("/")[2].partition("-")[0]
+        return f"There is no environment {name!r}. Did you mean {from_gymnax.PREFIX}{game}-MinAtar?"
     meant = next((game for game in games if game.lower() == f"ale/{stem}-v5"), name)
     others = [other for other in gymnasium.registry if "NoFrameskip" not in other]
     hint = suggest(meant, others)

@@ -94,8 +94,15 @@ class Config:
         return dataclasses.replace(
             self,
             algorithm=algorithm.resolve(environment.spec, steps),
-            run=self.run.fill(log_every=log_every, reward_clip=int(atari.is_game(self.source.env))),
+            run=self.run.fill(log_every=log_every),
         )
+
+    @property
+    def reward_limit(self) -> float:
+        clip = (
+            atari.is_game(self.source.env) if self.run.reward_clip is None else self.run.reward_clip
+        )
+        return float(clip or "inf")
 
     def values(self) -> dict[str, Any]:
         """Plain data, as in `config.toml`."""
@@ -134,5 +141,8 @@ class Config:
                 )
             lines.append(f"{name}: {show(old)} becomes {show(new)}.")
             if name == "steps":
-                lines.append("Schedules now span the new budget, so a fallen rate may rise again.")
+                lines.append(
+                    "Schedules now span the new budget, so a fallen rate may rise again. Settings "
+                    "that count steps or rows, such as exploration_steps, stay as they are."
+                )
         return lines

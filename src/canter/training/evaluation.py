@@ -1,6 +1,7 @@
 """Plays a fixed set of episodes, each to its end, apart from training."""
 
 import contextlib
+import threading
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -81,7 +82,7 @@ class Evaluator:
     def close(self) -> None:
         self._batch.close()
 
-    def play(self, policy: Policy) -> Evaluation:
+    def play(self, policy: Policy, stop: threading.Event | None = None) -> Evaluation:
         batch, spec, width, limit = self._batch, self._spec, self._width, self._limit
         settings, total = self._settings, self._settings.episodes
         returns, lengths = np.zeros(total + width), np.zeros(total + width, int)
@@ -92,6 +93,8 @@ class Evaluator:
             rows, playing = batch.begin(start), np.arange(start, start + width) < total
             memory = np.zeros((width, policy.memory_size), np.float32)
             for _ in range(limit):
+                if stop and stop.is_set():
+                    raise KeyboardInterrupt
                 observation = _checked(spec, rows, playing)
                 action, memory = policy.act_on_rows(observation, rows.mask, memory, rng)
                 rows, success = batch.advance(action)

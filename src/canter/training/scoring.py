@@ -1,6 +1,7 @@
 """Evaluations during training: the rows of `evals.csv`, and the best policy."""
 
 import contextlib
+import threading
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -34,7 +35,7 @@ class Scoring:
             return 0 if self._settings.eval_at_start else every
         return (latest // every + 1) * every
 
-    def evaluate(self, policies: Mapping[str, Policy]) -> None:
+    def evaluate(self, policies: Mapping[str, Policy], stop: threading.Event) -> None:
         ledger = self._ledger
         row: dict[str, Any] = {"step": ledger.step}
         timing = dict(row)
@@ -44,7 +45,7 @@ class Scoring:
         with contextlib.closing(evaluator):
             for name, policy in policies.items():
                 started = time.perf_counter()
-                result = evaluator.play(policy)
+                result = evaluator.play(policy, stop)
                 speed = result.lengths.sum() / (time.perf_counter() - started)
                 timing[f"{prefix(name)}steps_per_second"] = speed
                 columns = {"return": result.mean_return, "length": result.lengths.mean()}

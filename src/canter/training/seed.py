@@ -64,7 +64,7 @@ class _Trainer:
         self.state, self.agent = jax.tree.map(self._place, (state, agent))
         self.logs = Logs(folder, saved.log_sizes if saved else {}, plan.config.source.env)
         self.scoring = Scoring(plan, folder, self.ledger, self.logs)
-        self.save_after = plan.config.run.checkpoint_every
+        self.save_after, self.saved_ledger = plan.config.run.checkpoint_every, self.ledger.to_json()
         for path in self.logs.shortened:
             progress.say(
                 f"{path} has lost rows since the checkpoint. New ones will follow the rest."
@@ -97,11 +97,11 @@ class _Trainer:
         settings, ledger = self.plan.config.run, self.ledger
         assert settings.log_every
         self.progress.begin(self.seed, ledger.step)
-        updates, saved_updates, halted = 1, ledger.updates, False
+        updates, halted = 1, False
         # Ctrl-C also reaches a simulator's own processes, which fails the chunk under way.
         fragile = self.plan.environment.may_die
         size = sum(leaf.nbytes for leaf in jax.tree.leaves(self.state))
-        self._evaluate_if_due()
+        self._evaluate_if_due(stop)
         saved_at = clock = time.perf_counter()
         while ledger.step < settings.steps and not (halted or stop.is_set()):
             next_row = (ledger.logged_step // settings.log_every + 1) * settings.log_every
@@ -130,11 +130,11 @@ class _Trainer:
                     halted = callback(self.seed, ledger.step, row, self._policies()[MAIN]) in (
                         True,
                     )
-            self._evaluate_if_due()
+            self._evaluate_if_due(stop)
             if clock - saved_at >= self.save_after:
                 self._save()
-                saved_at, saved_updates = time.perf_counter(), ledger.updates
-        if ledger.updates > saved_updates:
+                saved_at = time.perf_counter()
+        if ledger.to_json() != self.saved_ledger:
             self._save()
         else:  # A kill may have come between the checkpoint and its policy.
             self._save_policies(self._policies())
@@ -149,16 +149,21 @@ class _Trainer:
         self.logs.add_row("timing", {"step": row["step"], "seconds": f"{self.ledger.seconds:.4f}"})
         return row
 
-    def _evaluate_if_due(self) -> None:
+    def _evaluate_if_due(self, stop: threading.Event) -> None:
+        """A stop drops the evaluation, which is then the first thing that resuming does."""
         if self.ledger.step >= self.scoring.next_step:
-            self.scoring.evaluate(self._policies())
+            try:
+                self.scoring.evaluate(self._policies(), stop)
+            except (Exception, KeyboardInterrupt):
+                if not stop.is_set():
+                    raise
 
     def _chunk(self, steps: float, updates: int) -> Trace:
         orders = Orders(
             seed=np.int32(self.seed),
             handle=np.int32(self.batch.handle),
             budget=np.float32(self.plan.config.run.steps),
-            reward_limit=np.float32(self.plan.config.run.reward_clip or np.inf),
+            reward_limit=np.float32(self.plan.config.reward_limit),
             steps=np.int32(min(max(steps, 1), 2**30)),
             updates=np.int32(updates),
         )
@@ -202,4 +207,5 @@ class _Trainer:
         )
         seconds = write_checkpoint(self.folder, checkpoint)
         self.save_after = max(self.plan.config.run.checkpoint_every, seconds / SAVING_SHARE)
+        self.saved_ledger = checkpoint.ledger
         self._save_policies(policies)

@@ -14,7 +14,9 @@ FIXED_FOR_A_RUN = ("seed", "observation_keys", "reward_clip", "end_on_life_loss"
 class EvaluationSettings(Settings):
     episodes: int = setting(10, "Episodes for each policy.", at_least=1, at_most=10**7)
     seed: int = setting(0, "Picks the episodes.", at_least=0, at_most=MAX_SEED)
-    deterministic: bool = setting(True, "Take the likeliest action instead of sampling one.")
+    deterministic: bool = setting(
+        True, "Take the best action instead of sampling one. For a run: its eval_deterministic."
+    )
     max_steps: int | None = setting(
         None,
         "Cut episodes at this length. Auto: 30,000, or the environment's limit if longer.",

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from canter.agents.dqn.bursts import Clock, longest_burst, run_burst, tally
-from canter.agents.dqn.experience import Batch, Experience
+from canter.agents.dqn.experience import Batch, Experience, Extras
 from canter.agents.dqn.learner import Learner, LearnerState, Report, refresh_target
 from canter.agents.dqn.network import QActor
 from canter.agents.dqn.objective import Objective
@@ -70,9 +70,10 @@ class QAgent(Agent):
         )
         if (fitting := int(rows * (1 - excess / stored))) < 1000:
             return "Lower replay_capacity, batch_size, rollout_length or hidden_sizes."
-        name = "replay" if rows <= self.settings.replay_capacity else "passive-replay"
         fitting = round(fitting, 2 - len(str(fitting)))
-        return f"Its replay holds {rows:,} rows, and --{name}-capacity {fitting} would fit."
+        flags = [f"--replay-capacity {fitting}"] * (fitting < self.settings.replay_capacity)
+        flags += [f"--passive-replay-capacity {fitting}"] * (rows > self.settings.replay_capacity)
+        return f"Its replay holds {rows:,} rows, and {' '.join(flags)} would fit."
 
 
 class DQNAgent(QAgent):
@@ -98,8 +99,8 @@ class DQNAgent(QAgent):
         self, state: State, rows: TimeStep, memory: jax.Array, noise: Any, progress: jax.Array
     ) -> tuple[jax.Array, jax.Array, Any]:
         actor = self.learner.actor(state.learner, state.clock.epsilon(self.settings), state.noise)
-        stored = memory if self.settings.recurrent else None
-        return *actor.act(rows.observation, rows.mask, memory, noise), stored
+        extras = Extras(memory if self.settings.recurrent else None, None)
+        return *actor.act(rows.observation, rows.mask, memory, noise), extras
 
     def learn(self, state: State, rollout: Rollout, context: Context) -> tuple[State, Any]:
         settings, learner, progress = self.settings, self.learner, context.progress

@@ -16,6 +16,13 @@ PRIORITY_FLOOR = 1e-6
 WORST_SHARE = 0.9  # Of a window's priority, beside its mean error (Kapturowski et al., 2019).
 
 
+class Extras(NamedTuple):
+    """What acting attaches to a row."""
+
+    memory: jax.Array | None  # As it was before the row.
+    value: jax.Array | None  # Of the chosen action. It completes a return that a time limit cut.
+
+
 class Batch(NamedTuple):
     """Each array is [rows, batch, ...].
 
@@ -57,19 +64,14 @@ class Experience(NamedTuple):
         )
 
     def add(self, spec: EnvSpec, settings: Any, rollout: Rollout, enabled: Any = True) -> Self:
-        numbered = rollout._replace(action=actions.to_number(spec, rollout.action))
-        replay, ticks, known = (
-            self.replay.add(numbered, enabled),
-            len(rollout.action),
-            self.outcomes,
-        )
-        return type(self)(
-            replay,
-            self.priorities and self.priorities.admit(replay, ticks, enabled),
-            None
-            if known is None
-            else outcomes.fill_returns(known, replay, ticks, settings.discount),
-        )
+        action, (memory, value) = actions.to_number(spec, rollout.action), rollout.extras
+        replay = self.replay.add(rollout._replace(action=action, extras=memory), enabled)
+        priorities, known = self.priorities, self.outcomes
+        if priorities:
+            priorities = priorities.admit(replay, len(action), enabled)
+        if known is not None:
+            known = outcomes.fill_returns(known, replay, value, settings.discount, enabled)
+        return type(self)(replay, priorities, known)
 
     def draw(
         self, key: jax.Array, shape: tuple[int, ...], capacity: int | None = None

@@ -154,7 +154,7 @@ class Learner:
 
         def total(now: jax.Array) -> tuple[jax.Array, Any]:
             loss, error = self.objective.losses(self.settings, batch, own._replace(now=now), other)
-            return jnp.sum(loss * batch.weight), (loss, error)
+            return jnp.sum(loss * self.objective.weights(batch)), (loss, error)
 
         slope, (loss, error) = jax.grad(total, has_aux=True)(own.now)
         return slope, Report(loss, error, own.mean(pick(own.now, batch.action)) * own.unit)

@@ -98,10 +98,22 @@ class QActor(Actor):
         memory: jax.Array,
         noise: Any,
     ) -> tuple[jax.Array, jax.Array]:
+        action, _, memory = self.choose(observation, mask, memory, noise)
+        return action, memory
+
+    def choose(
+        self,
+        observation: tuple[jax.Array, ...],
+        mask: jax.Array | None,
+        memory: jax.Array,
+        noise: Any,
+    ) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """The action, its value in the rewards' own units, and the next memory."""
         q, memory = self.q_values(observation, memory)
         mask = actions.joint_mask(self.spec, mask)
         if noise is None:
             chosen = jnp.argmax(values.allowed(q, mask), -1).astype(jnp.int32)
         else:
             chosen = values.epsilon_greedy(q, mask, noise, self.epsilon)
-        return actions.to_parts(self.spec, chosen), memory
+        value = jnp.take_along_axis(q, chosen[..., None], -1, mode="clip")[..., 0] * self.unit
+        return actions.to_parts(self.spec, chosen), value, memory

@@ -43,6 +43,18 @@ class Objective(NamedTuple):
     evaluator: Literal["target", "other"] = "target"  # Whose target network values it.
     munchausen: bool = False
 
+    def counts(self, batch: Batch) -> jax.Array:
+        """Which steps have anything to teach."""
+        if self.goal != "outcome":
+            return batch.real
+        assert batch.outcome is not None
+        return batch.real & ~jnp.isnan(batch.outcome)
+
+    def weights(self, batch: Batch) -> jax.Array:
+        if self.goal != "outcome":
+            return batch.weight
+        return batch.weight * batch.real.sum() / jnp.maximum(self.counts(batch).sum(), 1)
+
     def losses(
         self, settings: Any, batch: Batch, own: Opinion, other: Opinion
     ) -> tuple[jax.Array, jax.Array]:

@@ -181,13 +181,23 @@ class QLearning(NetworkSettings, Algorithm):
                 f"settings need at least {least:,} rows. Raise it, or lower num_envs, "
                 "rollout_length or n_step."
             )
-        if steps <= (self.warmup_steps or 0):
+        self._warn_if_short(steps)
+        return self
+
+    def _warn_if_short(self, steps: int) -> None:
+        assert self.warmup_steps is not None and self.exploration_steps
+        if steps <= self.warmup_steps:
             warnings.warn(
                 f"The budget of {steps:,} steps ends within the warm-up of {self.warmup_steps:,}, "
                 "so nothing is learned yet. Raise --steps, or lower --warmup-steps.",
                 stacklevel=2,
             )
-        return self
+        elif self.epsilon_start > 0.5 and steps < self.warmup_steps + self.exploration_steps / 2:
+            warnings.warn(
+                f"The budget of {steps:,} steps ends while the agent still acts mostly at random. "
+                f"Raise --steps, or lower --exploration-steps from {self.exploration_steps:,}.",
+                stacklevel=2,
+            )
 
 
 def _check_actions(spec: "EnvSpec") -> None:

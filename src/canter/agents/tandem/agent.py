@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from canter.agents.dqn.agent import ACTING, DRAW, NOISE, QAgent
 from canter.agents.dqn.bursts import Clock, longest_burst, run_burst, tally, when
-from canter.agents.dqn.experience import Batch, Experience
+from canter.agents.dqn.experience import Batch, Experience, Extras
 from canter.agents.dqn.learner import Learner, LearnerState
 from canter.agents.protocol import Actor, Context
 from canter.agents.tandem.pair import Inputs, Pair, Reports, States
@@ -63,7 +63,7 @@ class TandemAgent(QAgent):
 
         return State(
             learner=active,
-            experience=experience(settings.passive_replay_capacity),
+            experience=experience(settings.passive("replay_capacity")),
             clock=Clock.start(),
             noise=self._acting_noise((active, passive), key),
             passive=passive,
@@ -91,12 +91,13 @@ class TandemAgent(QAgent):
         active = pair.active.actor(state.learner, epsilon, state.noise[0])
         passive = pair.passive.actor(state.passive, epsilon, state.noise[1])
         first, second = jnp.split(memory, 2, -1)
-        action, first = active.act(rows.observation, rows.mask, first, noise)
-        own_action, second = passive.act(rows.observation, rows.mask, second, noise)
+        action, value, first = active.choose(rows.observation, rows.mask, first, noise)
+        own_action, own_value, second = passive.choose(rows.observation, rows.mask, second, noise)
         if self.settings.self_data:
             action = jnp.concatenate([action[:count], own_action[count:]])
-        stored = memory if self.settings.recurrent else None
-        return action, jnp.concatenate([first, second], -1), stored
+            value = jnp.concatenate([value[:count], own_value[count:]])
+        extras = Extras(memory if self.settings.recurrent else None, value)
+        return action, jnp.concatenate([first, second], -1), extras
 
     def learn(self, state: State, rollout: Rollout, context: Context) -> tuple[State, Any]:
         settings, pair, progress = self.settings, self.pair, context.progress
@@ -122,8 +123,9 @@ class TandemAgent(QAgent):
 
         def burst(mode: str, states: States, runs: Any) -> tuple[States, Reports]:
             early = state.clock.updates == 0  # Even an agent that never learns needs statistics.
+            follows = mode != "active" and settings.fork != "fixed_replay"
             active = pair.active.observe(states[0], rollout, runs & (early | (mode != "passive")))
-            passive = pair.passive.observe(states[1], rollout, runs & (early | (mode != "active")))
+            passive = pair.passive.observe(states[1], rollout, runs & (early | follows))
             step = functools.partial(pair.step, mode, progress)
             return run_burst(step, (active, pair.tie(active, passive)), inputs, count * runs)
 
@@ -203,11 +205,13 @@ class TandemAgent(QAgent):
         if not self.pair.shares_batches:
             batches["passive"] = jax.tree.map(lambda x: x[:, 0], inputs.passive_batches)
         metrics = {}
-        for (who, batch), report in zip(batches.items(), reports[:2], strict=True):
+        for learner, (who, batch), report in zip(
+            self.pair, batches.items(), (reports.active, reports.passive), strict=True
+        ):
             assert batch.outcome is not None
             counted, error = batch.real & used[:, None, None], batch.outcome - report.value
             known = counted & ~jnp.isnan(batch.outcome)
-            metrics[f"loss_{who}"] = tally(report.loss, counted)
+            metrics[f"loss_{who}"] = tally(report.loss, counted & learner.objective.counts(batch))
             metrics[f"value_{who}"] = tally(report.value, counted)
             metrics[f"mc_error_{who}"] = tally(error, known)
             metrics[f"mc_error_abs_{who}"] = tally(jnp.abs(error), known)

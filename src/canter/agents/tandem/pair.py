@@ -51,19 +51,19 @@ class Pair(NamedTuple):
         active = Learner(
             spec,
             settings,
-            LOSSES[settings.loss_active],
+            LOSSES[settings.loss_of("active")],
             settings.hidden_sizes,
-            settings.optimizer_active,
+            settings.optimizer_of("active"),
             settings.learning_rate,
             settings.optimizer_epsilon,
         )
         passive = dataclasses.replace(
             active,
-            objective=LOSSES[settings.loss_passive],
-            hidden_sizes=settings.hidden_sizes_passive,
-            optimizer=settings.optimizer_passive,
-            learning_rate=settings.learning_rate_passive,
-            optimizer_epsilon=settings.optimizer_epsilon_passive,
+            objective=LOSSES[settings.loss_of("passive")],
+            hidden_sizes=settings.passive("hidden_sizes"),
+            optimizer=settings.optimizer_of("passive"),
+            learning_rate=settings.passive("learning_rate"),
+            optimizer_epsilon=settings.passive("optimizer_epsilon"),
             fixed_layers=settings.tied_layers,
             memory_slot=1,
         )
@@ -72,7 +72,7 @@ class Pair(NamedTuple):
     @property
     def shares_batches(self) -> bool:
         settings = self.active.settings
-        same_span = settings.passive_replay_capacity == settings.replay_capacity
+        same_span = settings.passive("replay_capacity") == settings.replay_capacity
         return same_span and not settings.self_data
 
     def tie(self, active: LearnerState, passive: LearnerState) -> LearnerState:

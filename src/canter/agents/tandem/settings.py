@@ -1,12 +1,13 @@
 """Settings of Tandem DQN. Those that it shares with DQN hold for both learners."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias
 
 from canter.agents.dqn.settings import MAX_CAPACITY, ON_ATARI, PUBLISHED, Optimizer, QLearning
 from canter.errors import UsageError
-from canter.settings import flag, setting
+from canter.settings import setting
 
 if TYPE_CHECKING:
     from canter.agents.protocol import Agent
@@ -23,6 +24,9 @@ Loss: TypeAlias = Literal[
     "qr",
 ]
 Network: TypeAlias = Literal["double_q", "qr"]
+Who: TypeAlias = Literal["active", "passive"]
+
+WHO: tuple[Who, Who] = ("active", "passive")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -132,74 +136,96 @@ class Tandem(QLearning):
             return 5e-5 if optimizer == "adam" else 2.5e-4
         return super().rate_for(optimizer, spec)
 
+    def loss_of(self, who: Who) -> str:
+        return str(getattr(self, f"loss_{who}") or getattr(self, f"network_{who}") or "double_q")
+
+    def optimizer_of(self, who: Who) -> str:
+        return str(getattr(self, f"optimizer_{who}") or self.optimizer)
+
+    def passive(self, name: str) -> Any:
+        """The passive agent's value of one of DQN's settings.
+
+        One that is left open stays so in a run's config, and follows later changes of the other.
+        """
+        own = getattr(self, f"passive_{name}" if name == "replay_capacity" else f"{name}_passive")
+        return getattr(self, name) if own is None else own
+
     def resolve(self, spec: "EnvSpec", steps: int) -> Self:
-        self = self.fill(optimizer_active=self.optimizer, optimizer_passive=self.optimizer)
-        assert self.optimizer_active and self.optimizer_passive
-        self = self.fill(
-            learning_rate=self.rate_for(self.optimizer_active, spec),
-            optimizer_epsilon=self.epsilon_for(self.optimizer_active),
-            learning_rate_passive=self.learning_rate or self.rate_for(self.optimizer_passive, spec),
-            optimizer_epsilon_passive=self.optimizer_epsilon
-            or self.epsilon_for(self.optimizer_passive),
-        )
-        self = super().resolve(spec, steps)._pair("active")._pair("passive")
-        self = self.fill(
-            atoms=201 if self.sees_an_image(spec) else 32,
-            hidden_sizes_passive=self.hidden_sizes,
-            passive_replay_capacity=self.replay_capacity,
-        )
+        active, passive = map(self.optimizer_of, WHO)
+        usual = {
+            "learning_rate": (self.rate_for(active, spec), self.rate_for(passive, spec)),
+            "optimizer_epsilon": (self.epsilon_for(active), self.epsilon_for(passive)),
+        }
+        for name, (first, second) in usual.items():
+            if getattr(self, name) is None:
+                self = self.fill(
+                    **{name: first, f"{name}_passive": None if first == second else second}
+                )
+        self = super().resolve(spec, steps).fill(atoms=201 if self.sees_an_image(spec) else 32)
         if self.fork != "none":
             self = self.fill(fork_at=min(steps // 4, 10**9))
         if self.fork == "groundhog":
             self = self.fill(groundhog_every=min(max(steps // 200, 1), 10**9))
         self._check(spec)
+        if (self.fork_at or 0) >= steps:
+            warnings.warn(
+                f"The budget of {steps:,} steps ends before the fork at {self.fork_at:,}, so the "
+                "agents stay equal. Raise --steps, or lower --fork-at.",
+                stacklevel=2,
+            )
         return self
 
-    def _pair(self, who: str) -> Self:
-        loss, network = f"loss_{who}", f"network_{who}"
-        self = self.fill(**{loss: getattr(self, network) or "double_q"})
-        fitting = "qr" if getattr(self, loss) == "qr" else "double_q"
-        if getattr(self, network) not in (None, fitting):
-            raise UsageError(
-                f"{flag(loss)} {getattr(self, loss)} needs the network {fitting}: the qr loss and "
-                f"the qr network go together. Leave {flag(network)} out."
-            )
-        return self.fill(**{network: fitting})
-
     def _check(self, spec: "EnvSpec") -> None:
-        assert self.hidden_sizes is not None and self.hidden_sizes_passive is not None
-        assert self.replay_capacity and self.passive_replay_capacity
+        quantiles = [self.loss_of(who) == "qr" for who in WHO]
+        for who, fitting in zip(WHO, quantiles, strict=True):
+            if getattr(self, f"network_{who}") not in (None, "qr" if fitting else "double_q"):
+                raise UsageError(
+                    f"--network-{who} does not fit --loss-{who} {self.loss_of(who)}: the qr loss "
+                    "and the qr network go together. Leave one of them out."
+                )
+        assert self.hidden_sizes is not None and self.replay_capacity
+        sizes, capacity = self.passive("hidden_sizes"), self.passive("replay_capacity")
         pictures = [found for found in map(self.picture, spec.observations) if found]
         trunk = sum(1 + (3 if p.is_image else len(self.grid_channels)) for p in pictures)
-        trunk += self.recurrent
-        pairs = zip(self.hidden_sizes, self.hidden_sizes_passive, strict=False)
-        tieable = trunk + [*(a == b for a, b in pairs), False].index(False)
-        alike = (self.network_active, self.hidden_sizes)
-        problems = {
-            f"tied_layers (--tied-layers) is {self.tied_layers}, and the networks have {tieable} "
-            "alike before their outputs. Lower it.": self.tied_layers > tieable,
-            "Tied layers need both networks to be double_q. Leave --tied-layers out, or use "
-            "another loss than qr.": self.tied_layers
-            and "qr" in (self.network_active, self.network_passive),
-            "A fork copies the active network, so the passive one must have its kind and its "
-            "hidden_sizes. Make them alike.": self.fork != "none"
-            and alike != (self.network_passive, self.hidden_sizes_passive),
-            f"passive_replay_capacity (--passive-replay-capacity) must be at least replay_capacity,"
-            f" {self.replay_capacity:,}.": self.passive_replay_capacity < self.replay_capacity,
-            "Priorities follow the active agent's errors on its own data. Leave --prioritized out "
-            "when the passive agent has other data.": self.prioritized
-            and (self.self_data or self.passive_replay_capacity != self.replay_capacity),
-            "--fork-at and --fork-epsilon need a fork. Add --fork fixed_policy, fixed_replay or "
-            "groundhog.": self.fork == "none" and (self.fork_at, self.fork_epsilon) != (None, None),
-            f"A fork decides who learns, so --mode {self.mode} cannot. Leave one of them out.": (
-                self.fork != "none" and self.mode != "active_passive"
-            ),
-            "--groundhog-every needs --fork groundhog. Add that, or leave it out.": (
-                self.fork != "groundhog" and self.groundhog_every
-            ),
-        }
-        if problem := next((text for text, found in problems.items() if found), None):
-            raise UsageError(problem)
+        alike = [a == b for a, b in zip(self.hidden_sizes, sizes, strict=False)]
+        tieable = trunk + self.recurrent + [*alike, False].index(False)
+        forks = self.fork != "none"
+        if self.tied_layers > tieable:
+            raise UsageError(
+                f"tied_layers (--tied-layers) is {self.tied_layers}, and the networks have "
+                f"{tieable} alike before their outputs. Lower it."
+            )
+        if self.tied_layers and any(quantiles):
+            raise UsageError(
+                "Tied layers need both networks to be double_q. Leave --tied-layers out, or use "
+                "another loss than qr."
+            )
+        if capacity < self.replay_capacity:
+            raise UsageError(
+                "passive_replay_capacity (--passive-replay-capacity) must be at least "
+                f"replay_capacity, {self.replay_capacity:,}."
+            )
+        if self.prioritized and (self.self_data or capacity != self.replay_capacity):
+            raise UsageError(
+                "Priorities follow the active agent's errors on its own data. Leave --prioritized "
+                "out when the passive agent has other data."
+            )
+        if forks and (quantiles[0], self.hidden_sizes) != (quantiles[1], sizes):
+            raise UsageError(
+                "A fork copies the active network, so the passive one must have its kind and its "
+                "hidden_sizes. Make them alike."
+            )
+        if forks and self.mode != "active_passive":
+            raise UsageError(
+                f"A fork decides who learns, so --mode {self.mode} cannot. Leave one of them out."
+            )
+        if not forks and (self.fork_at, self.fork_epsilon) != (None, None):
+            raise UsageError(
+                "--fork-at and --fork-epsilon need a fork. Add --fork fixed_policy, fixed_replay "
+                "or groundhog."
+            )
+        if self.fork != "groundhog" and self.groundhog_every:
+            raise UsageError("--groundhog-every needs --fork groundhog. Add that, or leave it out.")
 
     def build(self, spec: "EnvSpec") -> "Agent":
         from canter.agents.tandem.agent import TandemAgent
