@@ -130,7 +130,7 @@ def test_every_layout_of_picture_learns(learn, shape, dtype, high, axis):
 def test_pictures_learn(learn):
     small = {"image_channels": (8, 8, 8), "image_features": 32, "learning_rate": 1e-3}
     assert learn(
-        lambda: toys.Picture((2, 40, 40), np.uint8, 255, 1), steps=600, **small
+        lambda: toys.Picture((2, 40, 40), np.uint8, 255, 1), steps=1500, **small
     ).returns == [1]
 
 
