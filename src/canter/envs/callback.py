@@ -1,6 +1,8 @@
 """Steps host environments from inside a compiled program."""
 
+import ctypes
 import itertools
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -33,7 +35,24 @@ def release(handle: int) -> None:
     del _hosts[handle]
 
 
+class _KeptThread(threading.local):
+    """Keeps Python's state for one of XLA's threads, from its first use there.
+
+    Python would otherwise map and unmap memory for every call, which costs more than a simple
+    environment's step.
+    """
+
+    kept = True
+
+    def __init__(self) -> None:
+        ctypes.pythonapi.PyGILState_Ensure()
+
+
+_thread = _KeptThread()
+
+
 def _tick_in_place(context: Any, out: Any, token: Any, actions: Any) -> None:
+    _ = _thread.kept
     # np.asarray would first try every other protocol, which takes several times as long.
     out[1].__array__()[...] = _hosts[token.__array__().item()](actions.__array__())
 
