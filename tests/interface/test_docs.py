@@ -37,6 +37,6 @@ def test_examples_run(page):
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
-        text = (page.parent / (target or page.name)).read_text("utf-8")
+        text = (page.parent / (target or page.name)).read_text("utf-8", "replace")
         headings = re.findall(r"^#+ (.*)", text.lower().replace("'", ""), re.M)
         assert not anchor or anchor in [heading.replace(" ", "-") for heading in headings]

@@ -274,8 +274,8 @@ def _unknown_id(name: str, module: str, error: Exception) -> str:
         game = name.rpartition("/")[2].partition("-")[0]
         return f"There is no environment {name!r}. Did you mean {from_gymnax.PREFIX}{game}-MinAtar?"
     meant = next((game for game in games if game.lower() == f"ale/{stem}-v5"), name)
-    others = [other for other in gymnasium.registry if "NoFrameskip" not in other]
-    hint = suggest(meant, others)
+    others = [k for k, spec in gymnasium.registry.items() if "ale_py" not in str(spec.entry_point)]
+    hint = suggest(meant, games if atari.is_game(meant) else others)
     if not hint.startswith("Did"):
         hint = (
             f"Importing {module} must register it, with gymnasium.register."
