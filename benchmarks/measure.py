@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 import platform
 import statistics
@@ -70,4 +71,7 @@ def measure(
     training = [size for moment, size in memory.items() if began < moment < ended] or [0]
     quarter = max(1, len(training) // 4)
     growth = max(training[-quarter:]) - max(training[:quarter])
-    return Figures(rate, began - first / rate - launched, max(memory.values()), growth)
+    # The steps before the first mark are taken off at the later rate, which a warm-up outruns.
+    unsure = job["settings"].get("algorithm", "ppo") != "ppo" and first / rate > 1
+    start_up = math.nan if unsure else began - first / rate - launched
+    return Figures(rate, start_up, max(memory.values()), growth)

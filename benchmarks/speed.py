@@ -130,7 +130,7 @@ def run_race(race: Race, repeats: int) -> str:
         f"{cold.start_up:.1f} / {warm.start_up:.1f} / {peer.start_up:.1f}",
         f"{cold.megabytes:,.0f} / {warm.megabytes:,.0f} / {peer.megabytes:,.0f}",
     ]
-    return f"| {' | '.join(cells)} |"
+    return f"| {' | '.join(cells)} |".replace("nan / nan / nan", "")
 
 
 def main() -> None:

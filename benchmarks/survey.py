@@ -58,7 +58,8 @@ def main() -> None:
     print("|---|--:|--:|--:|--:|")
     for title, settings in map(CASES.__getitem__, names):
         rate, start_up, megabytes, growth = measure("run_canter.py", {"settings": settings})
-        print(f"| {title} | {rate:,.0f} | {start_up:.1f} | {megabytes:,.0f} | {growth:.0f} |")
+        seconds = f"{start_up:.1f}".replace("nan", "")
+        print(f"| {title} | {rate:,.0f} | {seconds} | {megabytes:,.0f} | {growth:.0f} |")
 
 
 if __name__ == "__main__":

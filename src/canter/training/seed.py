@@ -127,9 +127,8 @@ class _Trainer:
             if ledger.step >= next_row:
                 row = self._log()
                 if callback:
-                    halted = callback(self.seed, ledger.step, row, self._policies()[MAIN]) in (
-                        True,
-                    )
+                    policy = self._policies()[MAIN]
+                    halted = callback(self.seed, ledger.step, row, policy) in (True,)
             self._evaluate_if_due(stop)
             if clock - saved_at >= self.save_after:
                 self._save()
