@@ -1,6 +1,6 @@
 """What each of DQN's parts costs and gains: python benchmarks/dqn_parts.py
 
-This is how the default was chosen, so it uses the seeds for tuning. Use an idle machine.
+It informs the default, so it uses the seeds for tuning. Use an idle machine.
 """
 
 import tempfile
