@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from canter.agents.actor_critic.settings import A2C, PPO
     from canter.agents.algorithm import Algorithm
     from canter.agents.dqn.settings import DQN
+    from canter.agents.dreamer.settings import Dreamer
     from canter.agents.protocol import Actor, Agent, Context, Tally
     from canter.agents.tandem.performance import relative_performance
     from canter.agents.tandem.settings import Tandem
@@ -31,6 +32,7 @@ __all__ = [
     "Agent",
     "Algorithm",
     "Context",
+    "Dreamer",
     "Evaluation",
     "Interrupted",
     "JaxEnv",
@@ -55,6 +57,7 @@ _HOMES = {
     "agents.algorithm": ("Algorithm",),
     "agents.protocol": ("Actor", "Agent", "Context", "Tally"),
     "agents.dqn.settings": ("DQN",),
+    "agents.dreamer.settings": ("Dreamer",),
     "agents.tandem.performance": ("relative_performance",),
     "agents.tandem.settings": ("Tandem",),
     "api": ("check", "evaluate", "load_policy", "load_run", "resume", "train"),

@@ -14,6 +14,7 @@ NATIVE_ENVS = {  # id: (class, time limit)
     "canter/PendulumNoVel-v1": ("pendulum:PendulumNoVel", 200),
     "canter/MountainCar-v0": ("mountain_car:MountainCar", 200),
     "canter/MountainCarContinuous-v0": ("mountain_car:MountainCarContinuous", 999),
+    "canter/OpenGrid-v0": ("open_grid:OpenGrid", None),
 }
 
 

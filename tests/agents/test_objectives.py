@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import canter
-from canter.agents.dqn.bursts import Clock
+from canter.agents.bursts import Clock
 from canter.agents.dqn.experience import Batch
 from canter.agents.dqn.objective import Objective, Opinion
 from canter.agents.tandem.pair import LOSSES

@@ -3,11 +3,18 @@
 from canter.agents.actor_critic.settings import A2C, PPO
 from canter.agents.algorithm import Algorithm
 from canter.agents.dqn.settings import DQN
+from canter.agents.dreamer.settings import Dreamer
 from canter.agents.tandem.settings import Tandem
 from canter.errors import UsageError, suggest
 from canter.imports import import_object
 
-BUILT_IN: dict[str, type[Algorithm]] = {"ppo": PPO, "a2c": A2C, "dqn": DQN, "tandem": Tandem}
+BUILT_IN: dict[str, type[Algorithm]] = {
+    "ppo": PPO,
+    "a2c": A2C,
+    "dqn": DQN,
+    "tandem": Tandem,
+    "dreamer": Dreamer,
+}
 
 
 def find_algorithm(name: str) -> type[Algorithm]:

@@ -1,7 +1,7 @@
-"""Unpadded convolutions over [batch, height, width, channels].
+"""Convolutions over [batch, height, width, channels]. Only `sliding` pads.
 
 Inside a loop on a CPU, the gradients of `lax.conv` are a hundred times slower than the arithmetic
-allows. So there they are matrix products over patches.
+allows. So there they are matrix products over patches, or are rearranged into forward convolutions.
 """
 
 import functools
@@ -19,10 +19,42 @@ from canter.nets.layers import HIDDEN_GAIN, Dense
 LARGE_KERNEL = 8
 
 
+def _primitive(x: jax.Array, weight: jax.Array, stride: int, padding: int) -> jax.Array:
+    layout, edges = ("NHWC", "HWIO", "NHWC"), [(padding, padding)] * 2
+    return lax.conv_general_dilated(x, weight, (stride,) * 2, edges, None, None, layout)
+
+
 def by_primitive(kernel: int, stride: int, x: jax.Array, weight: jax.Array) -> jax.Array:
-    weight = weight.reshape(kernel, kernel, x.shape[-1], -1)
-    layout = ("NHWC", "HWIO", "NHWC")
-    return lax.conv_general_dilated(x, weight, (stride,) * 2, "VALID", None, None, layout)
+    return _primitive(x, weight.reshape(kernel, kernel, x.shape[-1], -1), stride, 0)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def sliding(kernel: int, padding: int, x: jax.Array, weight: jax.Array) -> jax.Array:
+    """With stride 1. It never holds patches, which for a large batch would take gigabytes."""
+    return _primitive(x, weight.reshape(kernel, kernel, x.shape[-1], -1), 1, padding)
+
+
+def _slide_back(kernel: int, padding: int, saved: Any, grad: jax.Array) -> tuple[jax.Array, ...]:
+    x, weight = saved
+    keep = lax.optimization_barrier  # Or XLA would fold these layouts back into the convolution.
+    flipped = weight.reshape(kernel, kernel, x.shape[-1], -1)[::-1, ::-1].mT
+    by_input = _primitive(grad, keep(flipped), 1, kernel - 1 - padding)
+    batch_as_channels = keep((x.transpose(3, 1, 2, 0), grad.transpose(1, 2, 0, 3)))
+    by_weight = keep(_primitive(*batch_as_channels, 1, padding)).transpose(1, 2, 0, 3)
+    return by_input, by_weight.reshape(weight.shape)
+
+
+sliding.defvjp(lambda *args: (sliding(*args), args[2:]), _slide_back)
+
+
+def transposed(kernel: int, x: jax.Array, weight: jax.Array) -> jax.Array:
+    """With stride 1: each cell spreads over a patch. `weight` is [channels, patch]."""
+    patches = (x.reshape(-1, len(weight)) @ weight).reshape(*x.shape[:3], -1)
+    corners = itertools.product(range(kernel), repeat=2)
+    return sum(  # type: ignore[return-value]
+        jnp.pad(part, ((0, 0), (i, kernel - 1 - i), (j, kernel - 1 - j), (0, 0)))
+        for part, (i, j) in zip(jnp.split(patches, kernel**2, -1), corners, strict=True)
+    )
 
 
 def by_patches(kernel: int, stride: int, x: jax.Array, weight: jax.Array) -> jax.Array:

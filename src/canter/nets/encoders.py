@@ -9,15 +9,15 @@ import jax.numpy as jnp
 
 from canter.nets.convolution import Convolution
 from canter.nets.layers import HIDDEN_GAIN, Dense
-from canter.nets.settings import NetworkSettings, Picture
-from canter.rl.distributions import one_hot
+from canter.nets.settings import NetworkSettings, ObservationSettings, Picture
+from canter.rl.distributions import Categorical, one_hot
 from canter.rl.moments import Moments
 from canter.spaces import Box, Choice, Entry, EnvSpec
 
 NATURE_KERNELS = ((8, 4), (4, 2), (3, 1))  # Side and stride (Mnih et al., 2015).
 
 
-def _is_pixels(entry: Entry, picture: Picture | None) -> bool:
+def is_pixels(entry: Entry, picture: Picture | None) -> bool:
     return picture is not None and picture.is_image and entry.space.dtype == "uint8"
 
 
@@ -33,6 +33,22 @@ def _channels_last(entry: Entry, picture: Picture | None, x: jax.Array) -> jax.A
     return x
 
 
+def _as_given(entry: Entry, picture: Picture | None, x: jax.Array) -> jax.Array:
+    """Undoes `_channels_last`, for [count, ...]."""
+    shape = entry.space.shape
+    if picture and len(shape) == 4:
+        x = jnp.moveaxis(x.reshape(*x.shape[:-1], shape[0], -1), -2, -4)
+    x = jnp.moveaxis(x, -1, -3) if picture and picture.channels_first else x
+    return x.reshape(len(x), *shape)
+
+
+def flat_size(entry: Entry) -> int:
+    """The numbers that an entry is turned into."""
+    return (
+        sum(entry.space.sizes) if isinstance(entry.space, Choice) else math.prod(entry.space.shape)
+    )
+
+
 class Preprocessor(eqx.Module):
     """Turns each entry into float32: [..., width], or [..., height, width, channels].
 
@@ -44,7 +60,7 @@ class Preprocessor(eqx.Module):
     entries: tuple[Entry, ...] = eqx.field(static=True)
     pictures: tuple[Picture | None, ...] = eqx.field(static=True)
 
-    def __init__(self, spec: EnvSpec, settings: NetworkSettings) -> None:
+    def __init__(self, spec: EnvSpec, settings: ObservationSettings) -> None:
         self.entries = spec.observations
         self.pictures = tuple(map(settings.picture, self.entries))
         self.moments = tuple(
@@ -52,7 +68,7 @@ class Preprocessor(eqx.Module):
             if settings.normalize_observations
             and isinstance(entry.space, Box)
             and entry.space.dtype != "bool"
-            and not _is_pixels(entry, picture)
+            and not is_pixels(entry, picture)
             else None
             for entry, picture in zip(self.entries, self.pictures, strict=True)
         )
@@ -85,9 +101,27 @@ class Preprocessor(eqx.Module):
         x = _channels_last(entry, picture, x).astype(jnp.float32)
         if moments:
             x = jnp.where(moments.samples > 0, moments.normalize(x), 0.0)
-        elif isinstance(space, Box) and _is_pixels(entry, picture):
+        elif isinstance(space, Box) and is_pixels(entry, picture):
             x *= 1 / max(*space.high, 1)
         return x if picture else x.reshape(flat_shape)
+
+    def restore(self, prepared: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+        """Undoes a call, for [count, ...], without rounding. A choice is its highest score."""
+        parts = zip(self.moments, self.entries, self.pictures, prepared, strict=True)
+        return tuple(self._restore(*part) for part in parts)
+
+    @staticmethod
+    def _restore(
+        moments: Moments | None, entry: Entry, picture: Picture | None, x: jax.Array
+    ) -> jax.Array:
+        space = entry.space
+        if isinstance(space, Choice):
+            x = Categorical(x, space.sizes).mode()
+        elif moments:
+            x = moments.denormalize(x if picture else x.reshape(len(x), *space.shape))
+        elif isinstance(space, Box) and is_pixels(entry, picture):
+            x *= max(*space.high, 1)
+        return _as_given(entry, picture, x)
 
 
 class PictureEncoder(eqx.Module):
@@ -134,16 +168,11 @@ class Encoder(eqx.Module):
     def __init__(self, spec: EnvSpec, settings: NetworkSettings, key: jax.Array) -> None:
         parts, self.size = [], 0
         for index, entry in enumerate(spec.observations):
-            picture, space = settings.picture(entry), entry.space
+            picture = settings.picture(entry)
             part_key = jax.random.fold_in(key, index)
             part = PictureEncoder(picture, settings, part_key) if picture else None
             parts.append(part)
-            if part:
-                self.size += len(part.dense.bias)
-            else:
-                self.size += (
-                    sum(space.sizes) if isinstance(space, Choice) else math.prod(space.shape)
-                )
+            self.size += len(part.dense.bias) if part else flat_size(entry)
         self.parts = tuple(parts)
 
     def describe(self, preprocessor: Preprocessor) -> list[str]:

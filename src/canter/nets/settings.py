@@ -35,39 +35,13 @@ class Picture:
 
 
 @dataclass(frozen=True, kw_only=True)
-class NetworkSettings(Settings):
-    hidden_sizes: tuple[int, ...] | None = setting(
-        None,
-        "Widths of the hidden layers. Auto: 64 64, or none after a lone grid or image.",
-        at_least=1,
-    )
-    activation: Activation = setting(
-        "tanh", "Activation of the hidden layers. Convolutions always use relu."
-    )
-    recurrent: bool = setting(False, "Add a GRU, for tasks that need memory.")
-    memory_size: int = setting(64, "Units of the GRU.", at_least=1)
+class ObservationSettings(Settings):
     normalize_observations: bool = setting(
         True, "Standardise Box observations by running statistics, which the policy keeps."
     )
     image_layout: Literal["auto", "channels_first", "channels_last", "flat"] = setting(
         "auto", "Where the channels of grids and images lie. Flat reads them as plain vectors."
     )
-    grid_channels: tuple[int, ...] = setting(
-        (16,), f"Channels of each convolution over a grid, under {IMAGE_SIDE} a side.", at_least=1
-    )
-    grid_kernel: int = setting(3, "Side of the kernels over a grid.", at_least=1)
-    grid_features: int = setting(128, "Width of the layer after a grid's convolutions.", at_least=1)
-    image_channels: tuple[int, ...] = setting(
-        (32, 64, 64), "Channels of the three convolutions over an image.", at_least=1
-    )
-    image_features: int = setting(
-        512, "Width of the layer after an image's convolutions.", at_least=1
-    )
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if len(self.image_channels) != 3:
-            raise UsageError("image_channels (--image-channels) takes three numbers: 32 64 64.")
 
     def sees_one_picture(self, spec: "EnvSpec") -> bool:
         return len(spec.observations) == 1 and self.picture(spec.observations[0]) is not None
@@ -91,3 +65,33 @@ class NetworkSettings(Settings):
         return (
             picture if layout != "auto" or min(picture.height, picture.width) >= GRID_SIDE else None
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetworkSettings(ObservationSettings):
+    hidden_sizes: tuple[int, ...] | None = setting(
+        None,
+        "Widths of the hidden layers. Auto: 64 64, or none after a lone grid or image.",
+        at_least=1,
+    )
+    activation: Activation = setting(
+        "tanh", "Activation of the hidden layers. Convolutions always use relu."
+    )
+    recurrent: bool = setting(False, "Add a GRU, for tasks that need memory.")
+    memory_size: int = setting(64, "Units of the GRU.", at_least=1)
+    grid_channels: tuple[int, ...] = setting(
+        (16,), f"Channels of each convolution over a grid, under {IMAGE_SIDE} a side.", at_least=1
+    )
+    grid_kernel: int = setting(3, "Side of the kernels over a grid.", at_least=1)
+    grid_features: int = setting(128, "Width of the layer after a grid's convolutions.", at_least=1)
+    image_channels: tuple[int, ...] = setting(
+        (32, 64, 64), "Channels of the three convolutions over an image.", at_least=1
+    )
+    image_features: int = setting(
+        512, "Width of the layer after an image's convolutions.", at_least=1
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if len(self.image_channels) != 3:
+            raise UsageError("image_channels (--image-channels) takes three numbers: 32 64 64.")

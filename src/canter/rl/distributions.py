@@ -31,7 +31,7 @@ class Categorical(NamedTuple):
     def _best(self, scores: jax.Array) -> jax.Array:
         return jnp.concatenate([jnp.argmax(part, -1) for part in self._parts(scores)], -1)
 
-    def _log_probabilities(self) -> jax.Array:
+    def log_probabilities(self) -> jax.Array:
         logs = [jax.nn.log_softmax(part) for part in self._parts(self.logits)]
         return jnp.concatenate([log.reshape(*log.shape[:-2], -1) for log in logs], -1)
 
@@ -43,10 +43,10 @@ class Categorical(NamedTuple):
 
     def log_probability(self, action: jax.Array) -> jax.Array:
         chosen = one_hot(action, self.sizes)
-        return jnp.sum(jnp.where(chosen, self._log_probabilities(), 0.0), -1)
+        return jnp.sum(jnp.where(chosen, self.log_probabilities(), 0.0), -1)
 
     def entropy(self) -> jax.Array:
-        logs = self._log_probabilities()
+        logs = self.log_probabilities()
         return -jnp.sum(jnp.exp(logs) * logs, -1)
 
 

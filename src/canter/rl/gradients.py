@@ -1,4 +1,4 @@
-"""The gradient of a mean loss, found in pieces that stay in a CPU's cache and share its cores."""
+"""Gradients: clipped, and found in pieces that stay in a CPU's cache and share its cores."""
 
 import functools
 from collections.abc import Callable
@@ -6,8 +6,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import optax
 
 from canter.rl.moments import over
+
+
+def clip_by_norm(gradient: Any, limit: jax.Array | float) -> Any:
+    factor = limit / jnp.maximum(optax.tree.norm(gradient), limit)
+    return jax.tree.map(lambda x: factor * x, gradient)
 
 
 def mean_of_pieces(

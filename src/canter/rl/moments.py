@@ -75,3 +75,20 @@ class Moments(NamedTuple):
         leading = (None,) * (values.ndim - self.mean.ndim)
         scaled = (values - self.mean[leading]) * (1 / self.deviation)[leading]
         return jnp.clip(scaled, -CLIP, CLIP)
+
+    def denormalize(self, values: jax.Array) -> jax.Array:
+        leading = (None,) * (values.ndim - self.mean.ndim)
+        return values * self.deviation[leading] + self.mean[leading]
+
+
+def observe_rewards(rewards: Moments | None, new: jax.Array, real: jax.Array) -> Moments | None:
+    """Only those that are not zero count, so that sparseness cannot move the unit."""
+    return rewards and rewards.update(new, real & (new != 0))
+
+
+def reward_unit(rewards: Moments | None) -> jax.Array:
+    """Their root mean square, or 1 if there are none."""
+    if not rewards:
+        return jnp.float32(1)
+    size = jnp.hypot(rewards.mean, jnp.sqrt(rewards.variance))
+    return jnp.where(size > 0, size, 1.0)

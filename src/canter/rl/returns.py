@@ -8,6 +8,22 @@ import jax.numpy as jnp
 from canter.rl.moments import CLIP, Moments, over
 
 
+def _sums_to_go(terms: jax.Array, decays: jax.Array, final: jax.Array) -> jax.Array:
+    def back(later: jax.Array, step: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        total = step[0] + step[1] * later
+        return total, total
+
+    return jax.lax.scan(back, final, (terms, decays), reverse=True)[1]
+
+
+def lambda_returns(
+    values: jax.Array, rewards: jax.Array, discounts: jax.Array, trace_decay: jax.Array | float
+) -> jax.Array:
+    """For the T transitions between T + 1 `values`, each with its reward and its discount."""
+    terms = rewards + discounts * (1 - trace_decay) * values[1:]
+    return _sums_to_go(terms, discounts * trace_decay, values[-1])
+
+
 def generalized_advantages(
     values: jax.Array,
     rewards: jax.Array,
@@ -26,12 +42,7 @@ def generalized_advantages(
     onward = jnp.where(terminal[1:], 0.0, discount)
     errors = jnp.where(real, rewards[1:] + onward * values[1:] - values[:-1], 0.0)
     decays = jnp.where(real, onward * trace_decay, 0.0)
-
-    def back(later: jax.Array, step: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        advantage = step[0] + step[1] * later
-        return advantage, advantage
-
-    return jax.lax.scan(back, jnp.zeros_like(errors[0]), (errors, decays), reverse=True)[1]
+    return _sums_to_go(errors, decays, jnp.zeros_like(errors[0]))
 
 
 class RewardScaler(NamedTuple):

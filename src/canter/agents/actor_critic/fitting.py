@@ -10,7 +10,7 @@ import optax
 from jax.flatten_util import ravel_pytree
 
 from canter.agents.protocol import Context
-from canter.rl.gradients import mean_of_pieces
+from canter.rl.gradients import clip_by_norm, mean_of_pieces
 from canter.rl.minibatches import shuffled_splits
 
 Metrics = dict[str, jax.Array]
@@ -50,8 +50,7 @@ class Fitting(NamedTuple):
                 functools.partial(slope, weights), indices, self.context.side_by_side
             )
             flat, unflatten = ravel_pytree(gradient)
-            norm = jnp.sqrt(jnp.sum(flat * flat))
-            clipped = flat * (self.max_norm / jnp.maximum(norm, self.max_norm))
+            norm, clipped = optax.tree.norm(flat), clip_by_norm(flat, self.max_norm)
             direction, optimizer = self.scaling.update(clipped, optimizer)
             weights = optax.apply_updates(weights, unflatten(-self.rate * direction))
             return (weights, optimizer), metrics | {"gradient_norm": norm}

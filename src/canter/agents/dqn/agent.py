@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from canter.agents.dqn.bursts import Clock, longest_burst, run_burst, tally
+from canter.agents.bursts import Clock, longest_burst, run_burst, tally
 from canter.agents.dqn.experience import Batch, Experience, Extras
 from canter.agents.dqn.learner import Learner, LearnerState, Report, refresh_target
 from canter.agents.dqn.network import QActor

@@ -9,14 +9,15 @@ import jax.numpy as jnp
 import optax
 from jax import lax
 
-from canter.agents.dqn.bursts import when
+from canter.agents.bursts import when
 from canter.agents.dqn.experience import Batch
 from canter.agents.dqn.network import QActor, QNetwork, make_network
 from canter.agents.dqn.objective import Objective, Opinion, pick
 from canter.nets import noisy
 from canter.nets.encoders import Preprocessor
 from canter.rl import schedules
-from canter.rl.moments import Moments
+from canter.rl.gradients import clip_by_norm
+from canter.rl.moments import Moments, observe_rewards, reward_unit
 from canter.rows import Rollout
 from canter.spaces import EnvSpec
 
@@ -97,7 +98,14 @@ class Learner:
         self, state: LearnerState, epsilon: jax.Array, noise: jax.Array | None = None
     ) -> QActor:
         network, epsilon = noisy.settle(state.network, noise), jnp.float32(epsilon)
-        return QActor(state.preprocessor, network, self.support, _unit(state), epsilon, self.spec)
+        return QActor(
+            state.preprocessor,
+            network,
+            self.support,
+            reward_unit(state.rewards),
+            epsilon,
+            self.spec,
+        )
 
     def observe(self, state: LearnerState, rollout: Rollout, enabled: Any = True) -> LearnerState:
         """Brings the statistics up to date."""
@@ -105,7 +113,7 @@ class Learner:
         acted_on = jax.tree.map(lambda x: x[:-1], rollout.rows.observation)
         return state._replace(
             preprocessor=state.preprocessor.update(acted_on, real),
-            rewards=state.rewards and state.rewards.update(rewards, real & (rewards != 0)),
+            rewards=observe_rewards(state.rewards, rewards, real),
         )
 
     def noise(self, state: LearnerState, key: jax.Array, shape: tuple[int, ...]) -> Any:
@@ -147,7 +155,9 @@ class Learner:
 
         now, back, ahead = jax.vjp(online, layers[self.fixed_layers :], has_aux=True)
         targets = self._look(noisy.settle(state.target, target_noise), preprocessor, batch)
-        return Opinion(now, ahead, *targets, self.support, _unit(state)), lambda g: back(g)[0]
+        return Opinion(
+            now, ahead, *targets, self.support, reward_unit(state.rewards)
+        ), lambda g: back(g)[0]
 
     def assess(self, batch: Batch, own: Opinion, other: Opinion) -> tuple[jax.Array, Report]:
         """The loss's gradient on `own.now`."""
@@ -164,8 +174,7 @@ class Learner:
 
     def improve(self, state: LearnerState, gradient: Any, progress: jax.Array) -> LearnerState:
         if limit := self.settings.max_grad_norm:
-            factor = limit / jnp.maximum(optax.tree.norm(gradient), limit)
-            gradient = jax.tree.map(lambda x: factor * x, gradient)
+            gradient = clip_by_norm(gradient, limit)
         direction, optimizer = self.scaling(state.network).update(gradient, state.optimizer)
         layers, fixed, rate = state.network.layers, self.fixed_layers, self.rate(progress)
         moved = jax.tree.map(lambda old, x: old - rate * x, layers[fixed:], direction)
@@ -175,11 +184,3 @@ class Learner:
 
 def refresh_target(state: LearnerState, due: jax.Array) -> LearnerState:
     return state._replace(target=when(due, lambda _: state.network, state.target))
-
-
-def _unit(state: LearnerState) -> jax.Array:
-    """The root mean square of the rewards that are not zero, so that sparseness cannot move it."""
-    if not state.rewards:
-        return jnp.float32(1)
-    size = jnp.hypot(state.rewards.mean, jnp.sqrt(state.rewards.variance))
-    return jnp.where(size > 0, size, 1.0)

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from canter.agents.bursts import Clock, longest_burst, run_burst, tally, when
 from canter.agents.dqn.agent import ACTING, DRAW, NOISE, QAgent
-from canter.agents.dqn.bursts import Clock, longest_burst, run_burst, tally, when
 from canter.agents.dqn.experience import Batch, Experience, Extras
 from canter.agents.dqn.learner import Learner, LearnerState
 from canter.agents.protocol import Actor, Context

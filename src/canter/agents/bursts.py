@@ -20,15 +20,17 @@ class Clock(NamedTuple):
     updates: jax.Array  # Gradient steps.
 
     @classmethod
-    def start(cls) -> Self:
-        return cls(*jnp.zeros(3, jnp.int32))
+    def start(cls, owed: int = 0) -> Self:
+        return cls(*jnp.array([0, owed, 0], jnp.int32))
 
     def advance(self, settings: Any, real: jax.Array, ready: jax.Array) -> tuple[Self, jax.Array]:
         """Counts a rollout's `real` steps, and gives the gradient steps that they earn."""
         taken = jnp.sum(real, dtype=jnp.int32)
         steps = jnp.minimum(self.steps + taken, _MOST_STEPS)
         earning = jnp.clip(steps - jnp.int32(settings.warmup_steps), 0, taken * ready)
-        count, owed = jnp.divmod(self.owed + earning, settings.update_every)
+        begun = ready & (steps >= settings.warmup_steps)
+        count = begun * ((self.owed + earning) // settings.update_every)
+        owed = self.owed + earning - count * settings.update_every
         return type(self)(steps, owed, self.updates + count), count
 
     def epsilon(self, settings: Any) -> jax.Array:
@@ -37,8 +39,13 @@ class Clock(NamedTuple):
 
     def copies_due(self, settings: Any, count: jax.Array) -> jax.Array:
         """After which of the burst's `count` gradient steps the target network is refreshed."""
-        period = jnp.maximum(jnp.int32(settings.target_every / settings.update_every + 0.5), 1)
-        return (self.updates - count + 1 + jnp.arange(longest_burst(settings))) % period == 0
+        numbers = self.updates - count + 1 + jnp.arange(longest_burst(settings))
+        return numbers % target_period(settings) == 0
+
+
+def target_period(settings: Any) -> jax.Array:
+    """In gradient steps."""
+    return jnp.maximum(jnp.int32(settings.target_every / settings.update_every + 0.5), 1)
 
 
 def longest_burst(settings: Any) -> int:

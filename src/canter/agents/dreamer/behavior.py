@@ -1,0 +1,150 @@
+"""The actor and the critic, which learn from imagined steps. Time is the first axis."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from canter.agents.dreamer.model import Filter, Model, state_sizes, style_of
+from canter.agents.protocol import Actor
+from canter.nets.encoders import Preprocessor
+from canter.nets.stacks import Input, Stack
+from canter.rl.distributions import Distribution, distribution, draw_noise, output_size
+from canter.rl.losses import policy_gradient
+from canter.rl.scalars import Scalar
+from canter.rows import TimeStep
+from canter.spaces import Box, EnvSpec
+
+MIN_STD, MAX_STD = 0.1, 1.0
+SPREAD_RATE, SPREAD_PERCENTILES = 0.01, (5.0, 95.0)
+
+
+class PolicyHead(eqx.Module):
+    stack: Stack
+    spec: EnvSpec = eqx.field(static=True)
+
+    def __init__(self, spec: EnvSpec, settings: Any) -> None:
+        size = output_size(spec) * (2 if isinstance(spec.action, Box) else 1)
+        sizes, scale = state_sizes(settings), settings.actor_output_scale
+        self.stack = Stack(sizes, settings.hidden_sizes, size, style_of(settings), scale)
+        self.spec = spec
+
+    def __call__(self, memory: jax.Array, latents: Input, mask: jax.Array | None) -> Distribution:
+        outputs = self.stack(memory, latents)
+        if not isinstance(self.spec.action, Box):
+            return distribution(self.spec, outputs, None, mask)
+        mean, spread = jnp.split(outputs, 2, -1)
+        std = MIN_STD + (MAX_STD - MIN_STD) * jax.nn.sigmoid(spread + 2)
+        return distribution(self.spec, jnp.tanh(mean), jnp.log(std), None)
+
+
+class Noise(NamedTuple):
+    latents: jax.Array
+    action: jax.Array
+
+    @classmethod
+    def draw(cls, spec: EnvSpec, family: Any, key: jax.Array, shape: tuple[int, ...]) -> "Noise":
+        first, second = jax.random.split(key)
+        return cls(family.noise(first, shape), draw_noise(spec, second, shape))
+
+
+class DreamActor(Actor):
+    """Without noise, it takes the likeliest latents and the likeliest action."""
+
+    preprocessor: Preprocessor
+    filter: Filter
+    policy: PolicyHead
+    start: jax.Array
+
+    def recall(self, memory: jax.Array) -> jax.Array:
+        return jnp.where((memory == 0).all(-1, keepdims=True), self.start, memory)
+
+    def act(
+        self,
+        observation: tuple[jax.Array, ...],
+        mask: jax.Array | None,
+        memory: jax.Array,
+        noise: Noise | None,
+        at_random: jax.Array | None = None,
+    ) -> tuple[jax.Array, jax.Array]:
+        memory, inputs = self.recall(memory), self.preprocessor(observation)
+        code = self.filter.infer(memory, inputs, mask, noise and noise.latents)
+        latents = self.filter.latents.expand(code)
+        choices = self.policy(memory, latents, mask)
+        action = choices.sample(noise.action) if noise else choices.mode()
+        if noise and at_random is not None:
+            action = jnp.where(at_random, _uniform(self.policy.spec, noise.action, mask), action)
+        return action, self.filter.advance(memory, latents, action)
+
+
+def _uniform(spec: EnvSpec, noise: jax.Array, mask: jax.Array | None) -> jax.Array:
+    if isinstance(spec.action, Box):
+        return lax.erf(noise / 2**0.5)
+    return distribution(spec, jnp.zeros_like(noise), None, mask).sample(noise)
+
+
+class Dream(NamedTuple):
+    """H steps between H + 1 states, for each start. Nothing in it has a gradient."""
+
+    memory: jax.Array
+    code: jax.Array
+    mask: jax.Array | None
+    action: jax.Array
+    reward: jax.Array
+    discount: jax.Array
+    weight: jax.Array  # The discounted chance of getting as far as each step.
+
+
+def dream(
+    model: Model,
+    policy: PolicyHead,
+    discount: jax.Array,
+    start: tuple[jax.Array, jax.Array],
+    rows: TimeStep,
+    noise: Noise,
+) -> Dream:
+    """Imagines onward from the memory and code at which these real `rows` were seen."""
+    expand = model.filter.latents.expand
+
+    def step(state: Any, row: tuple[Noise, jax.Array]) -> Any:
+        (memory, code), (noise, is_start) = state, row
+        if (mask := model.allowed(memory, expand(code))) is not None:
+            mask = jnp.where(is_start & ~rows.last[:, None], rows.mask, mask)
+        action = policy(memory, expand(code), mask).sample(noise.action)
+        after = model.imagine(memory, code, action, noise.latents)
+        return after, (after, mask, action)
+
+    later, mask, action = lax.scan(step, start, (noise, jnp.arange(len(noise.action)) == 0))[1]
+    memory, code = jax.tree.map(lambda x, rest: jnp.concatenate([x[None], rest]), start, later)
+    reward, chance = model.outcomes(memory, code)
+    if model.reads_arrival:
+        begun, discounts = model.chance(start[0], expand(start[1])), chance
+    else:
+        begun, discounts = 1.0 - rows.last, discount * chance
+    return Dream(memory, code, mask, action, reward, discounts, reach(begun, discounts))
+
+
+def reach(begun: jax.Array, discounts: jax.Array) -> jax.Array:
+    return jnp.cumprod(jnp.concatenate([begun[None], discounts[:-1]]), 0)
+
+
+def follow_spread(spread: jax.Array, returns: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Moves the running percentiles of the returns, and gives the advantages' divisor."""
+    spread += SPREAD_RATE * (jnp.percentile(returns, jnp.array(SPREAD_PERCENTILES)) - spread)
+    return spread, jnp.maximum(spread[1] - spread[0], 1)
+
+
+def actor_losses(
+    settings: Any, choices: Distribution, action: jax.Array, advantage: jax.Array
+) -> jax.Array:
+    gradient = policy_gradient(choices.log_probability(action), advantage)
+    return settings.policy_weight * gradient - settings.entropy_coef * choices.entropy()
+
+
+def critic_losses(
+    settings: Any, form: Scalar, outputs: jax.Array, returns: jax.Array, slow: jax.Array
+) -> jax.Array:
+    """`slow` holds the target critic's values of the same states."""
+    return form.loss(outputs, returns) + settings.target_weight * form.loss(outputs, slow)

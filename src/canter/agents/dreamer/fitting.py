@@ -1,0 +1,100 @@
+"""The world model's loss on replayed windows, and what shows how well it fits them."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from canter.agents.bursts import tally
+from canter.agents.dreamer.model import Filtered, Model
+from canter.agents.dreamer.senses import bernoulli_loss
+from canter.agents.dreamer.windows import Windows
+from canter.agents.protocol import Tally
+from canter.nets.encoders import Preprocessor
+from canter.nets.stacks import Input
+from canter.rl.latents import balanced_divergence
+
+
+class Fit(NamedTuple):
+    loss: jax.Array
+    filtered: Filtered
+    latents: Input  # With their gradient.
+    counted: jax.Array  # [T, N]: the rows that the model learns from.
+    metrics: dict[str, Tally]
+
+
+def _counted(settings: Any, last: jax.Array) -> jax.Array:
+    counted = jnp.ones_like(last) if settings.heads_read == "arrival" else ~last
+    if settings.carry_memory:
+        return counted
+    return counted & (jnp.cumsum(last, 0, jnp.int32) == last)
+
+
+def fit_model(
+    model: Model,
+    settings: Any,
+    preprocessor: Preprocessor,
+    unit: jax.Array,
+    windows: Windows,
+    noise: jax.Array,
+) -> Fit:
+    length, family = len(windows.action), model.filter.latents
+    rows = jax.tree.map(lambda x: x[:length], windows.rows)
+    inputs = preprocessor(rows.observation)
+    filtered = model.filter.unroll(
+        windows.memory, inputs, rows.mask, windows.action, rows.first, noise
+    )
+    memory, posterior, code, after = filtered
+    latents, prior = family.attach(posterior, code), model.prior(memory)
+
+    # With the row that a window of departures reads beyond its length, these are a step later.
+    reward, terminal = windows.rows.reward[-length:], windows.rows.terminal[-length:]
+    read, folded = (memory, settings.discount) if model.reads_arrival else (after, 1.0)
+    rewards, goes_on = model.reward.stack(read, latents), model.goes_on(read, latents)[..., 0]
+    readings = model.filter.encoder.readings
+    decoded = zip(readings, model.decoder(memory, latents), inputs, strict=True)
+    losses = {
+        "observation_loss": sum(reading.loss(outputs, x) for reading, outputs, x in decoded),
+        "reward_loss": model.reward.form.loss(rewards, reward / unit),
+        "continue_loss": bernoulli_loss(goes_on, folded * ~terminal),
+    }
+    kl_weights = (settings.kl_prior_weight, settings.kl_posterior_weight, settings.kl_base_weight)
+    total = (
+        settings.observation_weight * losses["observation_loss"]
+        + settings.reward_weight * losses["reward_loss"]
+        + settings.continue_weight * losses["continue_loss"]
+        + balanced_divergence(family, posterior, prior, kl_weights, settings.free_nats)
+    )
+    if model.mask:  # An episode's final row has no mask that means anything.
+        losses["mask_loss"] = (
+            bernoulli_loss(model.mask(memory, latents), rows.mask).sum(-1) * ~rows.last
+        )
+        total += losses["mask_loss"]
+    counted = _counted(settings, rows.last)
+    loss = jnp.mean(jnp.where(counted, total, 0).sum(0) / jnp.maximum(counted.sum(0), 1))
+
+    entropy, kl = family.entropy(posterior), family.divergence(posterior, prior)
+    raw = jnp.concatenate(
+        [x.reshape(*counted.shape, -1) for x in rows.observation], -1, jnp.float32
+    )
+    means = losses | {
+        "kl": kl,
+        "latent_entropy": entropy / family.count,
+        "latent_cross_entropy": (entropy + kl) / family.count,
+        "observation_log_likelihood": -losses["observation_loss"] / raw.shape[-1],
+        "observation_mean": raw.mean(-1),
+    }
+    metrics = {name: tally(values, counted) for name, values in means.items()}
+    chance, predicted = jax.nn.sigmoid(goes_on) / folded, model.reward.form.mean(rewards) * unit
+    groups = {
+        "terminal": ("continue", chance, terminal),
+        "nonterminal": ("continue", chance, ~terminal),
+        "reward_0": ("predicted", predicted, reward == 0),
+        "reward_1": ("predicted", predicted, reward == 1),
+    }
+    for group, (name, values, members) in groups.items():
+        metrics[f"{name}_at_{group}"] = tally(values, counted & members)
+        metrics[f"share_{group}"] = tally(members, counted)
+    return Fit(
+        loss, filtered, latents, counted, metrics | {"model_loss": Tally(loss, jnp.float32(1))}
+    )
