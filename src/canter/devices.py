@@ -2,7 +2,7 @@
 
 XLA runs a small network's operations one after another, so one seed would keep one core busy.
 *Lanes* are two CPU devices that hold the same state and run the same program, except inside
-`side_by_side`, where each does its own task and they then exchange results.
+`side_by_side` and `add_up`, where each does its own task and they then exchange results.
 """
 
 import contextlib
@@ -20,6 +20,7 @@ import numpy as np
 import platformdirs
 import psutil
 from jax import lax
+from jax.flatten_util import ravel_pytree
 
 MAX_LANES = 2
 CACHE_BYTES = 2**30
@@ -128,6 +129,31 @@ class Lanes:
         nothing = functools.partial(share, self.wanted)
         turns = sum(lax.cond(always, branch, nothing) for branch in branches)
         return _unpack(lax.optimization_barrier(turns), shapes)
+
+    def add_up(self, task: Callable[[jax.Array], tuple[Any, Any]]) -> tuple[Any, Any]:
+        """Runs `task(share)` for each of `wanted` shares of one job, and compiles it only once.
+
+        It returns float32 arrays, which are summed, and arrays to keep, which are stacked by share.
+        Those stay on their lane, so only a later task of the same share may read them.
+        """
+        if self.wanted == 1:
+            total, kept = task(jnp.int32(0))
+            return total, jax.tree.map(lambda x: x[None], kept)
+        traced = jax.jit(task)
+        summed, own = traced.eval_shape(jnp.int32(0))
+
+        def body(share: jax.Array, carry: Any) -> Any:
+            part, kept = traced(share)
+            stacked = jax.tree.map(lambda table, x: table.at[share].set(x), carry[1], kept)
+            return carry[0] + ravel_pytree(part)[0], stacked
+
+        # The loop's bounds are hidden, so that one device and two compile the same body.
+        first = lax.axis_index(_AXIS) if self.count > 1 else jnp.int32(0)
+        bounds = lax.optimization_barrier((first, first + self.wanted // self.count))
+        zeros, unravel = ravel_pytree(jax.tree.map(jnp.zeros_like, summed))
+        tables = jax.tree.map(lambda x: jnp.zeros((self.wanted, *x.shape), x.dtype), own)
+        total, tables = lax.fori_loop(*bounds, body, (zeros, tables))
+        return unravel(lax.psum(total, _AXIS) if self.count > 1 else total), tables
 
 
 def _words(shape: Any) -> int:

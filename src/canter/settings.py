@@ -65,6 +65,11 @@ def setting(
     )
 
 
+def divisor_near(number: int, target: float) -> int:
+    small = [d for d in range(1, int(number**0.5) + 1) if number % d == 0]
+    return min(small + [number // d for d in small], key=lambda d: max(d / target, target / d))
+
+
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 

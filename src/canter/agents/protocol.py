@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from canter.agents.algorithm import Algorithm
+from canter.devices import Lanes
 from canter.rl.distributions import draw_noise
 from canter.rows import Rollout, TimeStep
 from canter.spaces import EnvSpec
@@ -39,6 +40,8 @@ class Context(NamedTuple):
     progress: jax.Array  # The share of the budget that was spent before this rollout.
     # Runs independent functions of no arguments, on separate cores if there are any to spare.
     side_by_side: Callable[..., tuple[Any, ...]]
+    # The same for equal shares of one job, as many as the agent's lanes. See `Lanes.add_up`.
+    add_up: Callable[..., tuple[Any, Any]] = Lanes().add_up
 
 
 class Tally(NamedTuple):

@@ -18,7 +18,7 @@ from canter.rl.latents import OneHot
 
 Input: TypeAlias = jax.Array | OneHot
 
-GATHERED_CLASSES = 8  # From here on, a CPU adds chosen rows faster than it multiplies by zeros.
+GATHERED_CLASSES = 16  # From here on, a CPU adds chosen rows faster than it multiplies by zeros.
 NORM_EPSILON = 1e-4
 _TRUNCATED_DEVIATION = 0.8796  # Of a standard normal, cut at two deviations.
 
@@ -26,8 +26,11 @@ _TRUNCATED_DEVIATION = 0.8796  # Of a standard normal, cut at two deviations.
 @jax.custom_vjp
 def _add_rows(weight: jax.Array, x: OneHot) -> jax.Array:
     count = x.index.shape[-1]
-    rows = (weight.at[x.index[..., k] * count + k] for k in range(count))
-    return sum(row.get(mode="promise_in_bounds", wrap_negative_indices=False) for row in rows)  # type: ignore[return-value]
+    index = x.index.reshape(-1, count)
+    rows = (weight.at[index[:, k] * count + k] for k in range(count))
+    total = sum(row.get(mode="promise_in_bounds", wrap_negative_indices=False) for row in rows)
+    # Without the barrier, XLA would write each of those gathers to memory.
+    return jax.lax.optimization_barrier(total).reshape(*x.index.shape[:-1], -1)  # type: ignore[attr-defined]
 
 
 def _add_rows_backward(saved: tuple[jax.Array, OneHot], grad: jax.Array) -> tuple[Any, ...]:
@@ -45,8 +48,10 @@ def product(weight: jax.Array, x: Input) -> jax.Array:
             return _add_rows(weight, x)
         x = x.value
     rows = x.reshape(-1, *weight.shape[:-1])
-    y = rows @ weight if weight.ndim == 2 else jnp.einsum("nbi,bio->nbo", rows, weight)
-    return y.reshape(*x.shape[:-1], -1)
+    if weight.ndim == 2:
+        return (rows @ weight).reshape(*x.shape[:-1], -1)
+    keep = jax.lax.optimization_barrier  # Fused with other work, these moves are not vectorised.
+    return keep(keep(keep(rows.swapaxes(0, 1)) @ weight).swapaxes(0, 1).reshape(*x.shape[:-1], -1))
 
 
 class Matrix(eqx.Module):

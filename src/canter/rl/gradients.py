@@ -8,7 +8,16 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from canter import devices
 from canter.rl.moments import over
+from canter.settings import divisor_near
+
+PIECE_ROWS = 256
+
+
+def piece_count(rows: int, wanted: int = PIECE_ROWS) -> int:
+    """Into how many equal pieces, of about `wanted` each, to cut `rows`."""
+    return divisor_near(rows, rows / wanted) if devices.on_cpu() else 1
 
 
 def clip_by_norm(gradient: Any, limit: jax.Array | float) -> Any:
@@ -40,3 +49,28 @@ def mean_of_pieces(
     totals = side_by_side(*(functools.partial(total, pieces) for pieces in indices))
     sums, rows = jax.tree.map(lambda *parts: sum(parts), *totals)
     return jax.tree.map(lambda x: over(x, jnp.maximum(rows, 1)), sums)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def sum_of_pieces(loss: Callable[..., Any], weights: Any, rows: Any, fixed: Any) -> Any:
+    """Sums `loss(weights, rows[k], fixed[k])` over k, and stacks its second result.
+
+    Each piece's gradients on `weights` and `rows` are found while it is still in the cache.
+    """
+    losses, others = jax.lax.map(lambda piece: loss(weights, *piece), (rows, fixed))
+    return losses.sum(), others
+
+
+def _sum_forward(loss: Callable[..., Any], weights: Any, rows: Any, fixed: Any) -> Any:
+    def add(total: Any, piece: Any) -> Any:
+        (value, other), slopes = jax.value_and_grad(loss, (0, 1), has_aux=True)(weights, *piece)
+        return jax.tree.map(jnp.add, total, slopes[0]), (value, other, slopes[1])
+
+    zeros = jax.tree.map(jnp.zeros_like, weights)
+    by_weights, (losses, others, by_rows) = jax.lax.scan(add, zeros, (rows, fixed))
+    return (losses.sum(), others), (by_weights, by_rows)
+
+
+sum_of_pieces.defvjp(
+    _sum_forward, lambda _, slopes, grads: (*jax.tree.map(lambda x: grads[0] * x, slopes), None)
+)

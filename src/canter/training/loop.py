@@ -126,7 +126,8 @@ def run_chunk(
         gather = functools.partial(collect, stepper, agent, state, orders, progress)
         # Lanes that need no host repeat the rollout, which is quicker than passing it on.
         env, memory, rollout = lanes.side_by_side(gather)[0] if stepper.on_host else gather()
-        context = Context(_key(orders.seed, _LEARN, state.updates), progress, lanes.side_by_side)
+        key = _key(orders.seed, _LEARN, state.updates)
+        context = Context(key, progress, lanes.side_by_side, lanes.add_up)
         clipped = jnp.clip(rollout.rows.reward, -orders.reward_limit, orders.reward_limit)
         seen = rollout._replace(rows=rollout.rows._replace(reward=clipped))
         learned, metrics = agent.learn(state.agent, seen, context)

@@ -14,7 +14,6 @@ from jax.flatten_util import ravel_pytree
 from canter import devices
 from canter.agents.actor_critic.fitting import Fitting, Metrics
 from canter.agents.actor_critic.network import Network, PolicyActor, PolicyHead, make_network
-from canter.agents.actor_critic.settings import divisor_near
 from canter.agents.protocol import Agent, Context
 from canter.nets.encoders import Preprocessor
 from canter.nets.layers import Tower
@@ -22,6 +21,7 @@ from canter.rl import schedules
 from canter.rl.moments import Moments, explained_variance, over, standardize, weighted_mean
 from canter.rl.returns import RewardScaler, generalized_advantages
 from canter.rows import Rollout, TimeStep
+from canter.settings import divisor_near
 
 # With fewer rows between their meetings, a second core costs more than it saves: rows per update
 # where actor and critic take a core each, and per minibatch where its halves do.

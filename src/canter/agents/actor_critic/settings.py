@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias
 from canter.agents.algorithm import Algorithm
 from canter.errors import UsageError
 from canter.nets.settings import NetworkSettings
-from canter.settings import setting
+from canter.settings import divisor_near, setting
 
 if TYPE_CHECKING:
     from canter.agents.protocol import Agent
@@ -17,11 +17,6 @@ Schedule: TypeAlias = Literal["constant", "linear", "cosine"]
 
 # Common to the published presets: one clipped gradient, and the critic in the rewards' own units.
 _PUBLISHED = {"clip_towers_apart": False, "normalize_values": False}
-
-
-def divisor_near(number: int, target: float) -> int:
-    small = [d for d in range(1, int(number**0.5) + 1) if number % d == 0]
-    return min(small + [number // d for d in small], key=lambda d: max(d / target, target / d))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from canter import devices
 from canter.agents.bursts import Clock, longest_burst
 from canter.agents.dreamer.behavior import DreamActor, Noise
 from canter.agents.dreamer.learner import Learner, LearnerState
@@ -15,6 +16,8 @@ from canter.agents.protocol import Agent, Context
 from canter.nets.encoders import Preprocessor
 from canter.rl.moments import Moments, observe_rewards, reward_unit
 from canter.rows import Rollout, TimeStep
+
+DOUBLED_BYTES = 4 * 10**8
 
 
 class State(NamedTuple):
@@ -29,6 +32,13 @@ class DreamerAgent(Agent):
     @property
     def memory_size(self) -> int:
         return int(self.settings.memory_size)
+
+    @property
+    def lanes(self) -> int:
+        """Each takes half of a batch, and holds a replay of its own."""
+        settings = self.settings
+        small = settings.replay_capacity * settings.row_bytes(self.spec) <= DOUBLED_BYTES
+        return 2 if small and settings.batch_size % 2 == 0 and devices.on_cpu() else 1
 
     def init(self, key: jax.Array) -> State:
         spec, settings = self.spec, self.settings
@@ -64,15 +74,19 @@ class DreamerAgent(Agent):
         preprocessor = state.preprocessor.update(acted_on, real)
         rewards = observe_rewards(state.rewards, rollout.rows.reward[1:], real)
         clock, count = state.clock.advance(settings, real, store.replay.count() > 0)
-        learner = Learner(self.spec, settings, preprocessor, reward_unit(rewards))
+        learner = Learner(self.spec, settings, preprocessor, reward_unit(rewards), self.lanes)
 
         @jax.jit  # So that it is traced once.
         def update(index: jax.Array, current: LearnerState, queue: Any) -> Any:
             draw_key, key = jax.random.split(jax.random.fold_in(context.key, index))
             queue, starts = store._replace(queue=queue).draw(settings, draw_key)
-            windows = store.read(settings, starts)
-            current, report = learner.update(current, windows, key, state.clock.updates + index)
-            refreshed = (starts, to_stored(report.memory[1:])) if settings.carry_memory else None
+            shares = starts.reshape(self.lanes, -1)
+            gradients, report, spread = learner.gradients(
+                current, lambda share: store.read(settings, shares[share]), key, context.add_up
+            )
+            number = state.clock.updates + index
+            current = learner.improve(current._replace(spread=spread), gradients, number)
+            refreshed = None if report.memory is None else (starts, to_stored(report.memory))
             return current, queue, report.metrics, refreshed
 
         def body(index: jax.Array, carry: Any) -> Any:

@@ -7,12 +7,13 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from canter.agents.dreamer.model import Filter, Model, state_sizes, style_of
+from canter.agents.dreamer.model import Filter, Model, ScalarHead, state_sizes, style_of
 from canter.agents.protocol import Actor
 from canter.nets.encoders import Preprocessor
 from canter.nets.stacks import Input, Stack
 from canter.rl.distributions import Distribution, distribution, draw_noise, output_size
 from canter.rl.losses import policy_gradient
+from canter.rl.returns import lambda_returns
 from canter.rl.scalars import Scalar
 from canter.rows import TimeStep
 from canter.spaces import Box, EnvSpec
@@ -86,48 +87,59 @@ def _uniform(spec: EnvSpec, noise: jax.Array, mask: jax.Array | None) -> jax.Arr
 
 
 class Dream(NamedTuple):
-    """H steps between H + 1 states, for each start. Nothing in it has a gradient."""
+    """H steps between H + 1 states, for each start."""
 
     memory: jax.Array
     code: jax.Array
     mask: jax.Array | None
     action: jax.Array
-    reward: jax.Array
-    discount: jax.Array
-    weight: jax.Array  # The discounted chance of getting as far as each step.
 
 
 def dream(
-    model: Model,
-    policy: PolicyHead,
-    discount: jax.Array,
-    start: tuple[jax.Array, jax.Array],
-    rows: TimeStep,
-    noise: Noise,
+    model: Model, policy: PolicyHead, start: tuple[Any, Any], rows: TimeStep, noise: Noise
 ) -> Dream:
     """Imagines onward from the memory and code at which these real `rows` were seen."""
-    expand = model.filter.latents.expand
+    expand, horizon = model.filter.latents.expand, len(noise.action)
 
-    def step(state: Any, row: tuple[Noise, jax.Array]) -> Any:
-        (memory, code), (noise, is_start) = state, row
+    def step(states: Any, row: tuple[Noise, jax.Array]) -> Any:
+        (noise, k), (memory, code) = row, (x[row[1]] for x in states)
         if (mask := model.allowed(memory, expand(code))) is not None:
-            mask = jnp.where(is_start & ~rows.last[:, None], rows.mask, mask)
+            mask = jnp.where((k == 0) & ~rows.last[:, None], rows.mask, mask)
         action = policy(memory, expand(code), mask).sample(noise.action)
-        after = model.imagine(memory, code, action, noise.latents)
-        return after, (after, mask, action)
+        after = lax.optimization_barrier(model.imagine(memory, code, action, noise.latents))
+        return jax.tree.map(lambda x, new: x.at[k + 1].set(new), states, after), (mask, action)
 
-    later, mask, action = lax.scan(step, start, (noise, jnp.arange(len(noise.action)) == 0))[1]
-    memory, code = jax.tree.map(lambda x, rest: jnp.concatenate([x[None], rest]), start, later)
-    reward, chance = model.outcomes(memory, code)
-    if model.reads_arrival:
-        begun, discounts = model.chance(start[0], expand(start[1])), chance
-    else:
-        begun, discounts = 1.0 - rows.last, discount * chance
-    return Dream(memory, code, mask, action, reward, discounts, reach(begun, discounts))
+    states = jax.tree.map(lambda x: jnp.broadcast_to(x, (horizon + 1, *x.shape)), start)
+    states, (mask, action) = lax.scan(step, states, (noise, jnp.arange(horizon)))
+    return Dream(*states, mask, action)  # type: ignore[call-arg]
 
 
-def reach(begun: jax.Array, discounts: jax.Array) -> jax.Array:
-    return jnp.cumprod(jnp.concatenate([begun[None], discounts[:-1]]), 0)
+class Verdict(NamedTuple):
+    """On each imagined step, and the state that it leaves."""
+
+    returns: jax.Array
+    value: jax.Array  # By the critic that completes the returns.
+    slow: jax.Array  # By the target critic.
+    weight: jax.Array  # The discounted chance of getting this far.
+
+
+def judge(
+    settings: Any, model: Model, critics: tuple[ScalarHead, ScalarHead], dream: Dream, last: Any
+) -> Verdict:
+    """`critics` are the online one and the target. `last` marks starts that ended an episode."""
+
+    def look(row: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+        state = row[0], model.filter.latents.expand(row[1])
+        slow = critics[1].mean(*state)
+        value = slow if settings.bootstrap_from == "target" else critics[0].mean(*state)
+        return *model.outcome(*row), value, slow
+
+    rows = (dream.memory, dream.code, jnp.roll(dream.code, 1, 0))
+    reward, discount, value, slow = lax.map(look, rows)
+    if not model.reads_arrival:
+        discount = (settings.discount * discount).at[0].set(1.0 - last)
+    returns = lambda_returns(value, reward[1:], discount[1:], settings.return_lambda)
+    return Verdict(returns, value[:-1], slow[:-1], jnp.cumprod(discount[:-1], 0))
 
 
 def follow_spread(spread: jax.Array, returns: jax.Array) -> tuple[jax.Array, jax.Array]:

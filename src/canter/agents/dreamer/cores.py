@@ -53,10 +53,11 @@ class BlockCore(eqx.Module):
     def __call__(self, memory: jax.Array, latents: Input, drive: jax.Array) -> jax.Array:
         embedded = jnp.concatenate([self.memory(memory), self.latents(latents)], -1)
         hidden = self.finish(self.shared(embedded) + self.own(memory) + drive)
-        gates = self.gate_bias(self.gates(hidden)).reshape(len(memory), self.blocks, -1)
-        reset, new, update = (x.reshape(memory.shape) for x in jnp.split(gates, 3, -1))
-        new = jnp.tanh(jax.nn.sigmoid(reset) * new)
-        return memory + jax.nn.sigmoid(update - 1) * (new - memory)
+        gates = self.gate_bias(self.gates(hidden)).reshape(len(memory) * self.blocks, -1)
+        gates, old = jax.lax.optimization_barrier((gates, memory.reshape(len(gates), -1)))
+        reset, new, update = jnp.split(gates, 3, -1)
+        new = old + jax.nn.sigmoid(update - 1) * (jnp.tanh(jax.nn.sigmoid(reset) * new) - old)
+        return jax.lax.optimization_barrier(new).reshape(memory.shape)
 
 
 Core: TypeAlias = PlainCore | BlockCore

@@ -1,5 +1,6 @@
 """The world model's loss on replayed windows, and what shows how well it fits them."""
 
+import os
 from typing import Any, NamedTuple
 
 import jax
@@ -7,12 +8,13 @@ import jax.numpy as jnp
 
 from canter.agents.bursts import tally
 from canter.agents.dreamer.model import Filtered, Model
-from canter.agents.dreamer.senses import bernoulli_loss
+from canter.agents.dreamer.senses import Decoder, bernoulli_loss
 from canter.agents.dreamer.windows import Windows
 from canter.agents.protocol import Tally
 from canter.nets.encoders import Preprocessor
 from canter.nets.stacks import Input
-from canter.rl.latents import balanced_divergence
+from canter.rl.gradients import PIECE_ROWS, piece_count, sum_of_pieces
+from canter.rl.latents import OneHot, balanced_divergence
 
 
 class Fit(NamedTuple):
@@ -28,6 +30,29 @@ def _counted(settings: Any, last: jax.Array) -> jax.Array:
     if settings.carry_memory:
         return counted
     return counted & (jnp.cumsum(last, 0, jnp.int32) == last)
+
+
+def _decode(
+    model: Model, memory: jax.Array, latents: Input, inputs: Any, weight: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """The weighted sum of the observations' losses, and each row's."""
+    one_hot = isinstance(latents, OneHot)
+    value, index = latents if one_hot else (latents, None)
+
+    def loss(decoder: Decoder, state: Any, fixed: Any) -> tuple[jax.Array, jax.Array]:
+        (memory, value), (index, inputs, weight) = state, fixed
+        outputs = decoder(memory, OneHot(value, index) if one_hot else value)
+        parts = zip(model.filter.encoder.readings, outputs, inputs, strict=True)
+        losses: Any = sum(reading.loss(*pair) for reading, *pair in parts)
+        return jnp.sum(weight * losses), losses
+
+    count = piece_count(
+        weight.size, int(os.environ.get("DP", 64)) if any(model.decoder.pictures) else PIECE_ROWS
+    )
+    rows = ((memory, value), (index, inputs, weight))
+    pieces = jax.tree.map(lambda x: x.reshape(count, -1, *x.shape[2:]), rows)
+    total, losses = sum_of_pieces(loss, model.decoder, *pieces)
+    return total, losses.reshape(weight.shape)
 
 
 def fit_model(
@@ -51,17 +76,16 @@ def fit_model(
     reward, terminal = windows.rows.reward[-length:], windows.rows.terminal[-length:]
     read, folded = (memory, settings.discount) if model.reads_arrival else (after, 1.0)
     rewards, goes_on = model.reward.stack(read, latents), model.goes_on(read, latents)[..., 0]
-    readings = model.filter.encoder.readings
-    decoded = zip(readings, model.decoder(memory, latents), inputs, strict=True)
+    counted = _counted(settings, rows.last)
+    weight = counted / jnp.maximum(counted.sum(0, keepdims=True), 1) / counted.shape[1]
+    decoding, observation_losses = _decode(model, memory, latents, inputs, weight)
     losses = {
-        "observation_loss": sum(reading.loss(outputs, x) for reading, outputs, x in decoded),
         "reward_loss": model.reward.form.loss(rewards, reward / unit),
         "continue_loss": bernoulli_loss(goes_on, folded * ~terminal),
     }
     kl_weights = (settings.kl_prior_weight, settings.kl_posterior_weight, settings.kl_base_weight)
     total = (
-        settings.observation_weight * losses["observation_loss"]
-        + settings.reward_weight * losses["reward_loss"]
+        settings.reward_weight * losses["reward_loss"]
         + settings.continue_weight * losses["continue_loss"]
         + balanced_divergence(family, posterior, prior, kl_weights, settings.free_nats)
     )
@@ -70,18 +94,18 @@ def fit_model(
             bernoulli_loss(model.mask(memory, latents), rows.mask).sum(-1) * ~rows.last
         )
         total += losses["mask_loss"]
-    counted = _counted(settings, rows.last)
-    loss = jnp.mean(jnp.where(counted, total, 0).sum(0) / jnp.maximum(counted.sum(0), 1))
+    loss = settings.observation_weight * decoding + jnp.sum(weight * total)
 
     entropy, kl = family.entropy(posterior), family.divergence(posterior, prior)
     raw = jnp.concatenate(
         [x.reshape(*counted.shape, -1) for x in rows.observation], -1, jnp.float32
     )
     means = losses | {
+        "observation_loss": observation_losses,
         "kl": kl,
         "latent_entropy": entropy / family.count,
         "latent_cross_entropy": (entropy + kl) / family.count,
-        "observation_log_likelihood": -losses["observation_loss"] / raw.shape[-1],
+        "observation_log_likelihood": -observation_losses / raw.shape[-1],
         "observation_mean": raw.mean(-1),
     }
     metrics = {name: tally(values, counted) for name, values in means.items()}
@@ -95,6 +119,4 @@ def fit_model(
     for group, (name, values, members) in groups.items():
         metrics[f"{name}_at_{group}"] = tally(values, counted & members)
         metrics[f"share_{group}"] = tally(members, counted)
-    return Fit(
-        loss, filtered, latents, counted, metrics | {"model_loss": Tally(loss, jnp.float32(1))}
-    )
+    return Fit(loss, filtered, latents, counted, metrics)

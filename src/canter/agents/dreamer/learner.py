@@ -1,5 +1,6 @@
 """One update of the model, the actor and the critic, all from the weights as they were before."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,16 +10,26 @@ from jax import lax
 
 from canter.agents.bursts import tally, target_period
 from canter.agents.dreamer import behavior
-from canter.agents.dreamer.behavior import Noise, PolicyHead
-from canter.agents.dreamer.fitting import Fit, fit_model
-from canter.agents.dreamer.model import Model, ScalarHead
+from canter.agents.dreamer.behavior import (
+    Dream,
+    Noise,
+    PolicyHead,
+    Verdict,
+    actor_losses,
+    critic_losses,
+)
+from canter.agents.dreamer.fitting import fit_model
+from canter.agents.dreamer.model import Model, ScalarHead, latents_of
 from canter.agents.dreamer.optimizer import Optimizer
 from canter.agents.dreamer.windows import Windows
 from canter.agents.protocol import Tally
 from canter.nets.encoders import Preprocessor
 from canter.nets.stacks import randomize
-from canter.rl.returns import generalized_advantages, lambda_returns
+from canter.rl.gradients import piece_count, sum_of_pieces
+from canter.rl.moments import over
+from canter.rl.returns import generalized_advantages
 from canter.rl.scalars import Point
+from canter.rows import TimeStep
 from canter.spaces import EnvSpec
 
 
@@ -31,114 +42,154 @@ class Weights(NamedTuple):
 class LearnerState(NamedTuple):
     weights: Weights
     target: ScalarHead
-    optimizers: tuple[Any, ...]
+    optimizer: Any
     spread: jax.Array  # Running percentiles of the returns.
 
 
 class Report(NamedTuple):
     metrics: dict[str, Tally]
-    memory: jax.Array  # [T, N, size], as the model now has it before each row.
-    spread: jax.Array
+    memory: jax.Array | None  # [T - 1, N, size], as the model now has it before the later rows.
+
+
+class Lesson(NamedTuple):
+    """What the actor learns from. The axes are pieces of the starts, steps, and starts."""
+
+    dream: Dream
+    verdict: Verdict
+
+
+def _by_step(tree: Any) -> Any:
+    """Makes a piece of each step of each piece."""
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), tree)
 
 
 @dataclass(frozen=True)
 class Learner:
+    """Each of `shares` takes some of the batch's windows, and its gradients are their part."""
+
     spec: EnvSpec
     settings: Any
     preprocessor: Preprocessor
     unit: jax.Array  # Of rewards and values.
+    shares: int = 1
 
     def init(self, key: jax.Array) -> LearnerState:
         spec, settings = self.spec, self.settings
         critic = ScalarHead(settings, settings.hidden_sizes, Point())
         weights = randomize(Weights(Model(spec, settings), PolicyHead(spec, settings), critic), key)
-        optimizers = tuple(map(Optimizer(settings).scaling.init, weights))
-        return LearnerState(weights, weights.critic, optimizers, jnp.zeros(2, jnp.float32))
+        optimizer = Optimizer(settings).init(weights)
+        return LearnerState(weights, weights.critic, optimizer, jnp.zeros(2, jnp.float32))
 
-    def losses(
-        self, weights: Weights, state: LearnerState, windows: Windows, key: jax.Array
-    ) -> tuple[tuple[jax.Array, jax.Array], Report]:
-        """The model's loss and the actor-critic's, as functions of `weights` alone."""
-        settings, family = self.settings, weights.model.filter.latents
-        real_key, dream_key = jax.random.split(key)
+    def imagine(self, state: LearnerState, starts: Any, rows: TimeStep, key: jax.Array) -> Lesson:
+        """From the memories and codes [T, N, ...] of these `rows`."""
+        settings, (model, policy, critic) = self.settings, state.weights
+        count = piece_count(rows.last.size)
+
+        def piece(inputs: Any) -> Lesson:
+            start, rows, key = inputs
+            shape = (settings.horizon, len(rows.last))
+            noise = Noise.draw(self.spec, model.filter.latents, key, shape)
+            dream = behavior.dream(model, policy, start, rows, noise)
+            verdict = behavior.judge(settings, model, (critic, state.target), dream, rows.last)
+            return Lesson(dream._replace(memory=dream.memory[:-1], code=dream.code[:-1]), verdict)
+
+        pieces = jax.tree.map(lambda x: x.reshape(count, -1, *x.shape[2:]), (starts, rows))
+        return lax.map(piece, (*pieces, jax.random.split(key, count)))
+
+    def model_and_critic_loss(
+        self, free: tuple[Model, ScalarHead], state: LearnerState, windows: Windows, key: jax.Array
+    ) -> tuple[jax.Array, tuple[Report, Lesson]]:
+        settings, (model, critic), length = self.settings, free, len(windows.action)
+        family, (real_key, dream_key) = model.filter.latents, jax.random.split(key)
         noise = family.noise(real_key, windows.action.shape[:2])
-        fit = fit_model(weights.model, settings, self.preprocessor, self.unit, windows, noise)
-        loss, metrics, spread = self._practice(weights, state, windows, fit, dream_key)
-        return (fit.loss, loss), Report(fit.metrics | metrics, fit.filtered.memory, spread)
-
-    def _practice(
-        self, weights: Weights, state: LearnerState, windows: Windows, fit: Fit, key: jax.Array
-    ) -> tuple[jax.Array, dict[str, Tally], jax.Array]:
-        settings, (model, policy, _), form = self.settings, state.weights, weights.critic.form
-        length, family = len(windows.action), model.filter.latents
+        fit = fit_model(model, settings, self.preprocessor, self.unit, windows, noise)
         chosen = (windows.rows._replace(observation=()), fit.filtered, fit.latents, fit.counted)
         rows, filtered, latents, counted = jax.tree.map(
             lambda x: x[length - settings.imagined_rows : length], chosen
         )
-        start = (lax.stop_gradient(filtered.memory), filtered.code), rows
-        start = jax.tree.map(lambda x: x.reshape(counted.size, *x.shape[2:]), start)
-        noise = Noise.draw(self.spec, family, key, (settings.horizon, counted.size))
-        dream = behavior.dream(model, policy, settings.discount, *start, noise)
+        starts = lax.stop_gradient((filtered.memory, filtered.code))
+        lesson = self.imagine(state, starts, rows, dream_key)
 
-        every = dream.memory, family.expand(dream.code)
-        outputs, slow = weights.critic.stack(*every), state.target.mean(*every)
-        online = form.mean(lax.stop_gradient(outputs))
-        values = slow if settings.bootstrap_from == "target" else online
-        returns = lambda_returns(values, dream.reward, dream.discount, settings.return_lambda)
-        spread, advantage = state.spread, returns - values[:-1]
-        if settings.normalize_returns:
-            spread, divisor = behavior.follow_spread(spread, returns)
-            advantage /= divisor
-        choices = weights.policy(dream.memory[:-1], family.expand(dream.code[:-1]), dream.mask)
-        losses = {
-            "actor_loss": behavior.actor_losses(settings, choices, dream.action, advantage),
-            "critic_loss": behavior.critic_losses(settings, form, outputs[:-1], returns, slow[:-1]),
-        }
-        means = {name: jnp.mean(dream.weight * loss) for name, loss in losses.items()}
-        total = means["actor_loss"] + means["critic_loss"]
+        def imagined_loss(critic: ScalarHead, _: None, piece: Lesson) -> tuple[jax.Array, None]:
+            (memory, code, *_), verdict = piece
+            outputs = critic.stack(memory, family.expand(code))
+            losses = critic_losses(settings, critic.form, outputs, verdict.returns, verdict.slow)
+            return jnp.sum(verdict.weight * losses), None
 
-        real = counted & ~rows.last
+        total = sum_of_pieces(imagined_loss, critic, None, _by_step(lesson))[0]
+        means = {"model_loss": fit.loss, "critic_loss": total / lesson.verdict.weight.size}
+        loss, real = fit.loss + means["critic_loss"], counted & ~rows.last
+        first = jax.tree.map(lambda x: x[:, 0].reshape(real.shape), lesson.verdict)
         if settings.replay_value_weight:
-            imagined, slow = (x[0].reshape(real.shape) for x in (returns, slow))
-            targets = imagined[:-1] + generalized_advantages(
-                imagined,
-                rows.reward / self.unit,
-                rows.last,
-                rows.terminal,
-                settings.discount,
-                settings.return_lambda,
-            )
-            outputs = weights.critic.stack(filtered.memory, latents)[:-1]
-            replayed = behavior.critic_losses(settings, form, outputs, targets, slow[:-1])
-            means["replay_value_loss"] = jnp.mean(real[:-1] * replayed)
-            total += settings.replay_value_weight * means["replay_value_loss"]
+            seen = (rows.reward / self.unit, rows.last, rows.terminal, settings.discount)
+            gains = generalized_advantages(first.returns, *seen, settings.return_lambda)
+            outputs = critic.stack(filtered.memory, latents)[:-1]
+            targets = first.returns[:-1] + gains, first.slow[:-1]
+            replayed = jnp.mean(real[:-1] * critic_losses(settings, critic.form, outputs, *targets))
+            means["replay_value_loss"] = replayed
+            loss += settings.replay_value_weight * replayed
 
         metrics = {name: Tally(mean, jnp.float32(1)) for name, mean in means.items()} | {
-            "value": tally(self.unit * online[0], real.ravel()),
-            "imagined_return": tally(self.unit * returns[0], real.ravel()),
-            "entropy": tally(choices.entropy()[0], real.ravel()),
+            "value": tally(self.unit * first.value, real),
+            "imagined_return": tally(self.unit * first.returns, real),
         }
-        return total, metrics, spread
+        memory = fit.filtered.memory[1:] if settings.carry_memory else None
+        return loss / self.shares, (Report(fit.metrics | metrics, memory), lesson)
 
-    def update(
-        self, state: LearnerState, windows: Windows, key: jax.Array, number: jax.Array
-    ) -> tuple[LearnerState, Report]:
+    def actor_loss(
+        self, policy: PolicyHead, lesson: Lesson, divisor: jax.Array | float
+    ) -> tuple[jax.Array, dict[str, Tally]]:
+        def piece_loss(policy: PolicyHead, _: None, piece: Lesson) -> tuple[jax.Array, jax.Array]:
+            (memory, code, mask, action), verdict = piece
+            choices = policy(memory, latents_of(self.settings).expand(code), mask)
+            advantage = over(verdict.returns - verdict.value, divisor)
+            losses = actor_losses(self.settings, choices, action, advantage)
+            return jnp.sum(verdict.weight * losses), jnp.sum(verdict.weight * choices.entropy())
+
+        total, entropies = sum_of_pieces(piece_loss, policy, None, _by_step(lesson))
+        weight = lesson.verdict.weight
+        mean = total / weight.size
+        metrics = {"entropy": Tally(entropies.sum(), weight.sum())}
+        return mean / self.shares, metrics | {"actor_loss": Tally(mean, jnp.float32(1))}
+
+    def gradients(
+        self, state: LearnerState, read: Callable[..., Windows], key: jax.Array, add_up: Any
+    ) -> tuple[Weights, Report, jax.Array]:
+        """Also gives the new spread. `read(share)` gives that share's windows."""
+        model, policy, critic = state.weights
+
+        def first(share: jax.Array) -> tuple[Any, Lesson]:
+            slopes, (report, lesson) = jax.grad(self.model_and_critic_loss, has_aux=True)(
+                (model, critic), state, read(share), jax.random.fold_in(key, share)
+            )
+            # What every lane needs of each share is summed too, from a place of its own.
+            mine = jnp.arange(self.shares) == share
+            placed = jax.tree.map(
+                lambda x: jnp.where(mine.reshape(-1, *(1,) * x.ndim), x[None], 0),
+                (report.memory, lesson.verdict.returns),
+            )
+            return (slopes, report.metrics, placed), lesson
+
+        ((by_model, by_critic), metrics, (memory, returns)), lessons = add_up(first)
+        spread, divisor = state.spread, jnp.float32(1)
+        if self.settings.normalize_returns:
+            spread, divisor = behavior.follow_spread(spread, returns)
+
+        def second(share: jax.Array) -> tuple[Any, None]:
+            lesson = jax.tree.map(lambda x: x[share], lessons)
+            return jax.grad(self.actor_loss, has_aux=True)(policy, lesson, divisor), None
+
+        by_policy, more = add_up(second)[0]
+        memory = None if memory is None else jnp.concatenate(memory, 1)
+        return Weights(by_model, by_policy, by_critic), Report(metrics | more, memory), spread
+
+    def improve(self, state: LearnerState, gradients: Weights, number: jax.Array) -> LearnerState:
         """`number` counts the updates before this one."""
-
-        def total(weights: Weights) -> tuple[jax.Array, Report]:
-            (first, second), report = self.losses(weights, state, windows, key)
-            return first + second, report
-
         settings = self.settings
-        gradients, report = jax.grad(total, has_aux=True)(state.weights)
-        rates = (None, settings.actor_learning_rate, settings.critic_learning_rate)
-        groups = zip(state.weights, gradients, state.optimizers, rates, strict=True)
-        parts, optimizers = zip(
-            *(Optimizer(settings).step(*group, number) for group in groups), strict=True
-        )
-        weights = Weights(*parts)
+        own = (None, settings.actor_learning_rate, settings.critic_learning_rate)
+        rates = jnp.array([settings.learning_rate if x is None else x for x in own])
+        rates *= jnp.minimum((number + 1) / jnp.maximum(settings.learning_rate_warmup, 1), 1)
+        weights, kept = Optimizer(settings).step(state.weights, gradients, state.optimizer, rates)
         rate = settings.target_rate * (number % target_period(settings) == 0)
-        target = jax.tree.map(
-            lambda old, new: (1 - rate) * old + rate * new, state.target, weights.critic
-        )
-        return LearnerState(weights, target, optimizers, report.spread), report
+        target = jax.tree.map(lambda a, b: (1 - rate) * a + rate * b, state.target, weights.critic)
+        return LearnerState(weights, target, kept, state.spread)

@@ -163,19 +163,13 @@ class Model(eqx.Module):
         after = self.filter.advance(memory, latents.expand(code), action)
         return after, latents.draw(self.prior(after), noise)
 
-    def outcomes(self, memory: jax.Array, code: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """The reward and the chance of going on, for each step between states [T + 1, ...].
+    def outcome(self, memory: jax.Array, code: jax.Array, before: jax.Array) -> tuple[Any, Any]:
+        """The reward and the chance of going on, for a step to this state from the code `before`.
 
         Heads that read arrivals have the discount folded into that chance.
         """
-        state = (
-            memory[1:],
-            self.filter.latents.expand(code[1:] if self.reads_arrival else code[:-1]),
-        )
-        return self.reward.mean(*state), self.chance(*state)
-
-    def chance(self, memory: jax.Array, latents: Input) -> jax.Array:
-        return jax.nn.sigmoid(self.goes_on(memory, latents)[..., 0])
+        state = memory, self.filter.latents.expand(code if self.reads_arrival else before)
+        return self.reward.mean(*state), jax.nn.sigmoid(self.goes_on(*state)[..., 0])
 
     def allowed(self, memory: jax.Array, latents: Input) -> jax.Array | None:
         """The predicted mask. Each dimension of the action keeps at least its likeliest value."""

@@ -1,14 +1,32 @@
-"""One gradient step on the model, the actor or the critic."""
+"""One gradient step on several groups of weights, each with its own rate and norm.
 
+All tensors lie in one table, padded to whole rows, so the step is a few large operations.
+"""
+
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
-from canter.rl.gradients import clip_by_norm
-
+ROW = 64
 SMALLEST_NORM = 1e-3  # So that a tensor which starts at zero can move.
+
+
+def _rows(tensor: jax.Array) -> int:
+    return -(-tensor.size // ROW)
+
+
+def _table(tree: Any) -> jax.Array:
+    parts = [jnp.pad(x.ravel(), (0, -x.size % ROW)) for x in jax.tree.leaves(tree)]
+    return jax.lax.optimization_barrier(jnp.concatenate(parts)).reshape(-1, ROW)
+
+
+def _norms(squares: jax.Array, owners: np.ndarray) -> jax.Array:
+    """For each row, the norm of all the rows that have its owner."""
+    return jnp.sqrt(jax.ops.segment_sum(squares, owners, owners[-1] + 1, True))[owners]
 
 
 class Optimizer(NamedTuple):
@@ -23,23 +41,26 @@ class Optimizer(NamedTuple):
         normalize = optax.scale_by_rms(0.999, epsilon, eps_in_sqrt=False, bias_correction=True)
         return optax.chain(normalize, optax.ema(0.9))
 
-    def step(
-        self, weights: Any, gradient: Any, state: Any, rate: jax.Array | None, number: jax.Array
-    ) -> tuple[Any, Any]:
-        """`number` counts the steps before this one. The decay is not scaled by the rate."""
-        settings = self.settings
-        if settings.max_grad_norm:
-            gradient = clip_by_norm(gradient, settings.max_grad_norm)
+    def init(self, groups: Sequence[Any]) -> Any:
+        return self.scaling.init(_table(groups))
+
+    def step(self, groups: Any, gradient: Any, state: Any, rates: jax.Array) -> tuple[Any, Any]:
+        """The decay is not scaled by the rate."""
+        settings, (tensors, structure) = self.settings, jax.tree.flatten(groups)
+        counts = list(map(_rows, tensors))
+        tensor = np.repeat(np.arange(len(counts)), counts)
+        group = np.repeat(range(len(groups)), [len(jax.tree.leaves(x)) for x in groups])[tensor]
+        weights, slopes = _table(groups), _table(gradient)
+        squares, factor = jnp.sum(slopes**2, 1), jnp.ones(len(slopes), jnp.float32)
+        if limit := settings.max_grad_norm:
+            factor = limit / jnp.maximum(_norms(squares, group), limit)
         if share := settings.relative_clip:
-
-            def clip(slope: jax.Array, tensor: jax.Array) -> jax.Array:
-                return clip_by_norm(
-                    slope, share * jnp.maximum(optax.tree.norm(tensor), SMALLEST_NORM)
-                )
-
-            gradient = jax.tree.map(clip, gradient, weights)
-        direction, state = self.scaling.update(gradient, state)
-        rate = settings.learning_rate if rate is None else rate
-        rate *= jnp.minimum((number + 1) / jnp.maximum(settings.learning_rate_warmup, 1), 1)
-        decay = settings.weight_decay
-        return jax.tree.map(lambda x, way: x - (rate * way + decay * x), weights, direction), state
+            limit = share * jnp.maximum(_norms(jnp.sum(weights**2, 1), tensor), SMALLEST_NORM)
+            factor *= limit / jnp.maximum(factor * _norms(squares, tensor), limit)
+        direction, state = self.scaling.update(factor[:, None] * slopes, state)
+        moved = weights - (rates[group, None] * direction + settings.weight_decay * weights)
+        moved, starts = jax.lax.optimization_barrier(moved).ravel(), ROW * np.cumsum([0, *counts])
+        parts = (
+            moved[i : i + x.size].reshape(x.shape) for i, x in zip(starts, tensors, strict=False)
+        )
+        return structure.unflatten(parts), state

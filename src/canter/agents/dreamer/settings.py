@@ -129,7 +129,7 @@ class Dreamer(ModelSettings, Algorithm):
         None, "Rows kept. Auto: the budget, up to 5M rows or replay_gigabytes.", 2, 10**9
     )
     replay_gigabytes: float = setting(
-        0.75, "The most that an automatic capacity takes. 0: no limit.", at_least=0, traced=False
+        1.0, "The most that an automatic capacity takes. 0: no limit.", at_least=0, traced=False
     )
     warmup_steps: int | None = setting(
         None, "Random steps before learning starts.", at_least=0, at_most=10**9, traced=True
@@ -205,6 +205,10 @@ class Dreamer(ModelSettings, Algorithm):
         """The rows that a window reads. A departure's reward is on the row after it."""
         return self.window_length + (self.heads_read == "departure")
 
+    def row_bytes(self, spec: "EnvSpec") -> int:
+        memory = 2 * (self.memory_size or 0) * self.carry_memory
+        return spec.frame_bytes + memory + spec.mask_size + 4 * spec.action_size + 16
+
     def resolve(self, spec: "EnvSpec", steps: int) -> Self:
         self._check_spaces(spec)
         pictures = any(map(self.picture, spec.observations))
@@ -230,8 +234,7 @@ class Dreamer(ModelSettings, Algorithm):
     def _with_capacity(self, spec: "EnvSpec", steps: int) -> Self:
         assert self.num_envs and self.rollout_length and self.memory_size
         least = self.num_envs * (self.rollout_length + 2 * self.span + spec.stack_size)
-        row = spec.frame_bytes + 2 * self.memory_size * self.carry_memory + spec.mask_size
-        row += 4 * spec.action_size + 16
+        row = self.row_bytes(spec)
         most = min(USUAL_CAPACITY, int(self.replay_gigabytes * 1e9 / row) or USUAL_CAPACITY)
         wanted = max(steps, min(100_000, SPARE_BYTES // row))  # A short run is often extended.
         self = self.fill(replay_capacity=max(min(wanted, most), least))
