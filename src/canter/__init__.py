@@ -16,10 +16,20 @@ if TYPE_CHECKING:
     from canter.agents.protocol import Actor, Agent, Context, Tally
     from canter.agents.tandem.performance import relative_performance
     from canter.agents.tandem.settings import Tandem
-    from canter.api import check, evaluate, load_policy, load_run, resume, train
+    from canter.api import (
+        check,
+        dream,
+        evaluate,
+        load_policy,
+        load_run,
+        load_world_model,
+        resume,
+        train,
+    )
     from canter.envs.jax_env import JaxEnv
     from canter.errors import Interrupted, TrainingError, UsageError
     from canter.policy.policy import Policy
+    from canter.policy.world_model import WorldModel
     from canter.run import Run
     from canter.settings import setting
     from canter.training.evaluation import Evaluation
@@ -42,10 +52,13 @@ __all__ = [
     "Tandem",
     "TrainingError",
     "UsageError",
+    "WorldModel",
     "check",
+    "dream",
     "evaluate",
     "load_policy",
     "load_run",
+    "load_world_model",
     "relative_performance",
     "resume",
     "setting",
@@ -60,10 +73,20 @@ _HOMES = {
     "agents.dreamer.settings": ("Dreamer",),
     "agents.tandem.performance": ("relative_performance",),
     "agents.tandem.settings": ("Tandem",),
-    "api": ("check", "evaluate", "load_policy", "load_run", "resume", "train"),
+    "api": (
+        "check",
+        "dream",
+        "evaluate",
+        "load_policy",
+        "load_run",
+        "load_world_model",
+        "resume",
+        "train",
+    ),
     "envs.jax_env": ("JaxEnv",),
     "errors": ("Interrupted", "TrainingError", "UsageError"),
     "policy.policy": ("Policy",),
+    "policy.world_model": ("WorldModel",),
     "run": ("Run",),
     "settings": ("setting",),
     "training.evaluation": ("Evaluation",),

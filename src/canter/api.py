@@ -10,7 +10,12 @@ from canter.agents.algorithm import Algorithm
 from canter.envs.check import Report, check_environment
 from canter.envs.source import EnvSource, Wrapper
 from canter.errors import UsageError
+from canter.nets.settings import ObservationSettings
 from canter.policy.policy import Policy, read_policy
+from canter.policy.world_model import WorldModel, read_world_model
+from canter.report.dream import Futures, compare_futures
+from canter.report.dream_figure import check_destination, draw_futures
+from canter.report.settings import DreamSettings
 from canter.run import Run
 from canter.settings import reject_unknown
 from canter.training import launch
@@ -99,6 +104,40 @@ def load_policy(path: AnyPath, *, agent: AgentName = None) -> Policy:
     """Loads a policy file, or the first seed's policy of a run directory."""
     place = _path(path)
     return Run(place, agent=agent).policy() if place.is_dir() else read_policy(place, agent)
+
+
+def load_world_model(path: AnyPath, *, agent: AgentName = None) -> WorldModel:
+    """Loads a world model's file, or the first seed's world model of a run directory."""
+    place = _path(path)
+    return (
+        Run(place, agent=agent).world_model() if place.is_dir() else read_world_model(place, agent)
+    )
+
+
+def dream(
+    run: AnyPath | Run,
+    out: AnyPath,
+    *,
+    env: Any = None,
+    env_args: Mapping[str, Any] | None = None,
+    wrappers: Sequence[Wrapper] | None = None,
+    **settings: Any,
+) -> Futures:
+    """Draws an episode's real future beside the one that the run's world model imagines.
+
+    The settings: `context`, `horizon`, `seed` and `model_seed`.
+    """
+    reject_unknown(settings, DreamSettings.fields(), "dream")
+    chosen, place = DreamSettings(**settings), _path(out)
+    check_destination(place)
+    if not isinstance(run, Run) or (env, env_args, wrappers) != (None, None, None):
+        run = load_run(_path(run), env=env, env_args=env_args, wrappers=wrappers)
+    model = run.world_model(chosen.model_seed)
+    futures = compare_futures(run.policy(chosen.model_seed), model, run.source, chosen)
+    draw_futures(
+        futures, ObservationSettings(image_layout=run.config.get("image_layout", "auto")), place
+    )
+    return futures
 
 
 def evaluate(

@@ -149,10 +149,10 @@ class Lanes:
 
         # The loop's bounds are hidden, so that one device and two compile the same body.
         first = lax.axis_index(_AXIS) if self.count > 1 else jnp.int32(0)
-        bounds = lax.optimization_barrier((first, first + self.wanted // self.count))
+        begin, end = lax.optimization_barrier((first, first + self.wanted // self.count))
         zeros, unravel = ravel_pytree(jax.tree.map(jnp.zeros_like, summed))
         tables = jax.tree.map(lambda x: jnp.zeros((self.wanted, *x.shape), x.dtype), own)
-        total, tables = lax.fori_loop(*bounds, body, (zeros, tables))
+        total, tables = lax.fori_loop(begin, end, body, (zeros, tables))
         return unravel(lax.psum(total, _AXIS) if self.count > 1 else total), tables
 
 

@@ -12,6 +12,7 @@ from canter.agents.registry import find_algorithm
 from canter.envs.source import EnvSource
 from canter.errors import UsageError, suggest
 from canter.policy.policy import MAIN, Policy, read_policy
+from canter.policy.world_model import WorldModel, read_world_model
 from canter.training import directory
 from canter.training.config import read_toml
 from canter.training.evaluation import Evaluation, evaluate_policies
@@ -65,6 +66,14 @@ class Run:
         if name == "best":
             self._need_evaluations()
         return read_policy(self._file(seed, directory.policy_file(name)), self._agent)
+
+    def world_model(self, seed: int | None = None) -> WorldModel:
+        if not (self._file(seed, directory.POLICY).with_name(directory.WORLD_MODEL)).exists():
+            raise UsageError(
+                f"{self.path}, a run of {self.config.get('algorithm')}, has no world model. "
+                "Train one with `canter train dreamer`, or resume the run if it was killed."
+            )
+        return read_world_model(self._file(seed, directory.WORLD_MODEL), self._agent)
 
     def _need_evaluations(self) -> None:
         if not (self._settings.eval_every or any(self.path.glob("seed-*/evals.csv"))):

@@ -8,6 +8,7 @@ JAX arrays alike, with any leading batch axes.
 import dataclasses
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
 
@@ -51,6 +52,10 @@ class Box:
         value = (centre + radius * action).clip(low, high)
         return value if self.dtype.startswith("float") else value.round()
 
+    def encode(self, value: Array) -> Array:
+        centre, radius, low, high = self._scaling
+        return (value.clip(low, high) - centre) / np.where(radius > 0, radius, 1)
+
     def invalid(self, value: Array) -> Array:
         """Which elements of a stored observation are unusable. Box bounds are only a hint."""
         return ~(abs(value) < np.inf) if value.dtype.kind == "f" else value != value
@@ -72,6 +77,9 @@ class Choice:
 
     def decode(self, action: Array) -> Array:
         return action + np.array(self.starts) if any(self.starts) else action
+
+    def encode(self, value: Array) -> Array:
+        return value - np.array(self.starts)
 
     def invalid(self, value: Array) -> Array:
         sizes = np.array(self.sizes, np.int32).reshape(self.shape)
@@ -96,6 +104,9 @@ class Binary:
 
     def decode(self, action: Array) -> Array:
         return action
+
+    def encode(self, value: Array) -> Array:
+        return value
 
     def invalid(self, value: Array) -> Array:
         return value != value
@@ -192,6 +203,16 @@ class EnvSpec:
             return value.astype(self.action.dtype)
         # JAX holds 64-bit types in 32 bits, and warns when asked for more.
         return value.astype(self.action.dtype.replace("64", "32"))
+
+    def nest(self, entries: Sequence[Array]) -> Any:
+        """Undoes each entry's `pick`. A Tuple comes back as a dict, keyed by place."""
+        root: dict[Any, Any] = {}
+        for entry, value in zip(self.observations, entries, strict=True):
+            node, (*parents, last) = root, (None, *entry.path)
+            for key in parents:
+                node = node.setdefault(key, {})
+            node[last] = value if entry.offset is None else value + entry.offset
+        return root[None]
 
     def flat_mask(self, mask: Any) -> Array:
         """One environment's mask as a flat array, from either form that users give."""

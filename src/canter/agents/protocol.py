@@ -33,6 +33,18 @@ class Actor(eqx.Module):
         """
 
 
+class Simulator(eqx.Module):
+    """All that a world model needs. A state is a memory and latents; a key of None is no noise."""
+
+    @abc.abstractmethod
+    def observe(self, state: Any, action: Any, observation: Any, mask: Any, key: Any) -> Any:
+        """The state at the observation that `action` led to. At a start, both of those are None."""
+
+    @abc.abstractmethod
+    def imagine(self, state: Any, action: jax.Array, key: jax.Array | None) -> tuple[Any, Any]:
+        """The next state, and its observation, reward, chance of going on and mask."""
+
+
 class Context(NamedTuple):
     """What the loop lends an agent for one update."""
 
@@ -92,6 +104,10 @@ class Agent(eqx.Module):
     def other_actors(self, state: Any) -> dict[str, Actor]:
         """One for each of the settings' `other_policies`."""
         return {}
+
+    def simulator(self, state: Any) -> Simulator | None:
+        """A world model, to be saved beside the policy."""
+        return None
 
     def counters(self, state: Any) -> dict[str, jax.Array]:
         """Whole numbers in the state, which logs show as they stand."""

@@ -89,9 +89,21 @@ def check(**options: Any) -> Outcome:
     return {name: getattr(report, name) for name in names}, str(report)
 
 
+def dream(**options: Any) -> Outcome:
+    futures = api.dream(**options)
+    entries = zip(futures.spec.observations, futures.observations, strict=True)
+    pairs = {entry.name: pair for entry, pair in entries} | {"reward": futures.rewards}
+    errors = {name: float(np.abs(real - np.float64(x)).mean()) for name, (real, x) in pairs.items()}
+    steps = {"context": futures.context, "horizon": len(futures.rewards[0])}
+    text = "{out}: {horizon} steps imagined after {context} observed".format(**options | steps)
+    text += "".join(f"\n  {name} is off by {x:.3g} on average" for name, x in errors.items())
+    return {"out": options["out"], **steps, "mean_absolute_errors": errors}, text
+
+
 BY_NAME: dict[str, Callable[..., Outcome]] = {
     "train": lambda **options: _final(api.train(**options)),
     "resume": lambda **options: _final(api.resume(**options)),
     "eval": evaluate,
     "check": check,
+    "dream": dream,
 }

@@ -65,6 +65,8 @@ def _run(words: list[str]) -> int:
             options = parser.eval_parser().read(rest)
         case "check":
             options = parser.check_parser().read(rest)
+        case "dream":
+            options = parser.dream_parser().read(rest)
         case _:
             raise UsageError(
                 f"There is no command {command!r}. {suggest(command, parser.COMMANDS)}"

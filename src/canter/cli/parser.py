@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 from canter.agents.algorithm import Algorithm
 from canter.agents.registry import BUILT_IN, name_of
 from canter.errors import UsageError
+from canter.report.settings import DreamSettings
 from canter.settings import Field, flag, show, suggest_setting
 from canter.training.settings import EvaluationSettings, RunSettings
 
@@ -16,6 +17,7 @@ COMMANDS = {
     "resume": "Continue a run from its checkpoints.",
     "eval": "Play a run's policies, or a policy file, and report their returns.",
     "check": "Look for the usual mistakes in an environment, and measure its speed.",
+    "dream": "Draw the real future beside the one that a run's world model imagines.",
 }
 _ENV_HELP = "A Gymnasium id such as CartPole-v1 or my_module:MyEnv-v0, or canter/CartPole-v1."
 
@@ -162,4 +164,15 @@ def check_parser() -> Parser:
     parser = _command("check", "ENV", "The status is 2 if it finds an error.")
     parser.add_argument("env", metavar="ENV", help=_ENV_HELP)
     _add_settings(parser, "spaces", {"observation_keys": RunSettings.fields()["observation_keys"]})
+    return parser
+
+
+def dream_parser() -> Parser:
+    parser = _command("dream", "RUN --out FILE")
+    parser.add_argument("run", metavar="RUN", help="The folder of a run of dreamer.")
+    parser.add_argument(
+        "--out", metavar="FILE", required=True, help="A .png, .svg, .pdf or .jpg, or a moving .gif."
+    )
+    parser.add_argument("--env", help=f"{_ENV_HELP} (default: the one trained on)")
+    _add_settings(parser, "the episode", DreamSettings.fields())
     return parser

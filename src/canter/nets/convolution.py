@@ -39,8 +39,9 @@ def _slide_back(kernel: int, padding: int, saved: Any, grad: jax.Array) -> tuple
     keep = lax.optimization_barrier  # Or XLA would fold these layouts back into the convolution.
     flipped = weight.reshape(kernel, kernel, x.shape[-1], -1)[::-1, ::-1].mT
     by_input = _primitive(grad, keep(flipped), 1, kernel - 1 - padding)
-    batch_as_channels = keep((x.transpose(3, 1, 2, 0), grad.transpose(1, 2, 0, 3)))
-    by_weight = keep(_primitive(*batch_as_channels, 1, padding)).transpose(1, 2, 0, 3)
+    # With the batch in the place of the channels, the weight's gradient is a convolution too.
+    inputs, kernels = keep((x.transpose(3, 1, 2, 0), grad.transpose(1, 2, 0, 3)))
+    by_weight = keep(_primitive(inputs, kernels, 1, padding)).transpose(1, 2, 0, 3)
     return by_input, by_weight.reshape(weight.shape)
 
 

@@ -24,10 +24,21 @@ def _tanh_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[ja
     return y, tangents[0] * (1 - y * y)  # JAX's own rule keeps a second array for the way back.
 
 
+@jax.custom_jvp
+def _elu(x: jax.Array) -> jax.Array:
+    return jnp.where(x > 0, x, jnp.exp(x) - 1)
+
+
+@_elu.defjvp
+def _elu_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array, jax.Array]:
+    y = _elu(*primals)
+    return y, tangents[0] * (jnp.minimum(y, 0) + 1)
+
+
 ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "tanh": _tanh,
     "relu": jax.nn.relu,
-    "elu": jax.nn.elu,
+    "elu": _elu,
     "silu": jax.nn.silu,
 }
 

@@ -55,11 +55,11 @@ def _forward(step: Step, parts: Any, memory: jax.Array, inputs: Any) -> tuple[An
             seen = {}
 
             def matrix(k: int, x: Input) -> jax.Array:
-                seen[k] = x
+                seen[k] = x.code if isinstance(x, OneHot) else x
                 return _tapped(weights[k], transposed[k], x, row[0][k])
 
             stand_ins = (others.get(k, functools.partial(matrix, k)) for k in range(len(nodes)))
-            memory, outputs = step(structure.unflatten(stand_ins), memory, row[1])
+            memory, outputs = step(jax.tree.unflatten(structure, stand_ins), memory, row[1])
             return memory, (outputs, seen)
 
         memory, (outputs, seen) = lax.scan(body, memory, (taps, inputs))
@@ -74,8 +74,13 @@ def _backward(step: Step, saved: Any, grads: Any) -> tuple[Any, ...]:
     by_node, by_tap, by_memory, by_inputs = back(grads)
     nodes, structure = jax.tree.flatten(parts, is_matrix)
     for k, grad in by_tap.items():
-        by_node[k] = jax.vjp(type(nodes[k]).__call__, nodes[k], seen[k])[1](grad)[0]
-    return structure.unflatten(by_node[k] for k in range(len(nodes))), by_memory, by_inputs
+        x = OneHot.of(seen[k], len(nodes[k].weight)) if seen[k].dtype == jnp.int32 else seen[k]
+        by_node[k] = jax.vjp(type(nodes[k]).__call__, nodes[k], x)[1](grad)[0]
+    return (
+        jax.tree.unflatten(structure, [by_node[k] for k in sorted(by_node)]),
+        by_memory,
+        by_inputs,
+    )
 
 
 scan.defvjp(_forward, _backward)

@@ -25,12 +25,12 @@ _TRUNCATED_DEVIATION = 0.8796  # Of a standard normal, cut at two deviations.
 
 @jax.custom_vjp
 def _add_rows(weight: jax.Array, x: OneHot) -> jax.Array:
-    count = x.index.shape[-1]
-    index = x.index.reshape(-1, count)
+    count = x.code.shape[-1]
+    index = x.code.reshape(-1, count)
     rows = (weight.at[index[:, k] * count + k] for k in range(count))
     total = sum(row.get(mode="promise_in_bounds", wrap_negative_indices=False) for row in rows)
     # Without the barrier, XLA would write each of those gathers to memory.
-    return jax.lax.optimization_barrier(total).reshape(*x.index.shape[:-1], -1)  # type: ignore[attr-defined]
+    return jax.lax.optimization_barrier(total).reshape(*x.code.shape[:-1], -1)
 
 
 def _add_rows_backward(saved: tuple[jax.Array, OneHot], grad: jax.Array) -> tuple[Any, ...]:
@@ -44,7 +44,7 @@ _add_rows.defvjp(lambda weight, x: (_add_rows(weight, x), (weight, x)), _add_row
 def product(weight: jax.Array, x: Input) -> jax.Array:
     """`weight` is [inputs, outputs], or the blocks of a block-diagonal matrix."""
     if isinstance(x, OneHot):
-        if len(weight) >= GATHERED_CLASSES * x.index.shape[-1] and devices.on_cpu():
+        if len(weight) >= GATHERED_CLASSES * x.code.shape[-1] and devices.on_cpu():
             return _add_rows(weight, x)
         x = x.value
     rows = x.reshape(-1, *weight.shape[:-1])
@@ -79,7 +79,7 @@ def randomize(network: Any, key: jax.Array) -> Any:
     def drawn(node: Any) -> Any:
         return jax.tree.map(lambda x: x * next(parts).reshape(x.shape), node)
 
-    return structure.unflatten(drawn(node) if is_matrix(node) else node for node in nodes)
+    return jax.tree.unflatten(structure, [drawn(x) if is_matrix(x) else x for x in nodes])
 
 
 class Style(NamedTuple):

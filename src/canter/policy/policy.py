@@ -9,25 +9,24 @@ from typing import Any
 import jax
 import numpy as np
 
-from canter import devices, storage
 from canter.agents.algorithm import Algorithm
 from canter.agents.protocol import Actor, Agent
-from canter.agents.registry import find_algorithm, name_of
+from canter.agents.registry import name_of
 from canter.envs.records import find_mask, find_masks, observation_problem
 from canter.envs.source import EnvSource
 from canter.errors import UsageError
-from canter.settings import reject_unknown
-from canter.spaces import Array, EnvSpec
+from canter.policy import files, inputs
+from canter.spaces import Array
 
-KIND, FORMAT_VERSION = "policy", 1
+KIND = "policy"
 MAIN = "policy"  # The name of the policy that acts in training.
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _act(structure: Any, leaves: list[Array], inputs: Any, seed: Array | None) -> Any:
+def _act(structure: Any, leaves: list[Array], rows: Any, seed: Array | None) -> Any:
     agent, actor = structure.unflatten(leaves)
-    noise = None if seed is None else agent.noise(jax.random.key(seed), inputs[2].shape[:1])
-    return actor.act(*inputs, noise)
+    noise = None if seed is None else agent.noise(jax.random.key(seed), rows[2].shape[:1])
+    return actor.act(*rows, noise)
 
 
 def all_actors(agent: Agent, state: Any) -> dict[str, Actor]:
@@ -67,12 +66,7 @@ class Policy:
         deterministic: bool = True,
     ) -> tuple[Any, Any]:
         """The action for one observation, and the memory to pass next. None starts an episode."""
-        if problem := observation_problem(self.spec, observation):
-            raise UsageError(
-                f"This policy cannot read the observation: {problem}. "
-                "Pass one observation, as the environment that it was trained on gives it."
-            )
-        entries = [np.asarray(entry.pick(observation))[None] for entry in self.spec.observations]
+        entries = inputs.one_row(self.spec, observation, KIND)
         mask = find_mask(observation, {}) if action_mask is None else action_mask
         action, memory = self._act_checked(
             entries, None if mask is None else [mask], memory, deterministic
@@ -100,18 +94,10 @@ class Policy:
         self, entries: list[np.ndarray], masks: Any, memory: Any, deterministic: bool
     ) -> tuple[Any, Any]:
         spec, count = self.spec, len(entries[0])
-        for index, entry in enumerate(spec.observations):
-            entries[index] = value = entries[index].astype(entry.space.stored_dtype)
-            if entry.space.invalid(value).any():
-                raise UsageError(
-                    f"{entry.name} is NaN, infinite or outside {entry.space}. Correct it."
-                )
-        mask = None
-        if masks is not None and spec.mask_parts:
-            mask = np.stack([spec.flat_mask(one) for one in masks])
-            if spec.lacks_action(mask).any():
-                raise UsageError("The action mask allows nothing. Allow at least one action.")
-        elif spec.masked:
+        observation, mask = inputs.checked_rows(spec, entries, masks)
+        if mask is not None and spec.lacks_action(mask).any():
+            raise UsageError("The action mask allows nothing. Allow at least one action.")
+        if mask is None and spec.masked:
             raise UsageError(
                 "This policy was trained with action masks, and without one it could choose a "
                 "forbidden action. Pass action_mask= (action_masks= to predict)."
@@ -122,7 +108,7 @@ class Policy:
             raise UsageError("This is not the policy's memory. Pass what it returned, or None.")
         memory = np.asarray(memory, np.float32).reshape(count, self.memory_size)
         rng = None if deterministic else self._rng
-        action, memory = self.act_on_rows(tuple(entries), mask, memory, rng)
+        action, memory = self.act_on_rows(observation, mask, memory, rng)
         return spec.env_action(action), np.array(memory) if self.memory_size else None
 
     def act_on_rows(
@@ -142,18 +128,7 @@ class Policy:
         return EnvSource.from_untrusted(self.origin).make_gymnasium()
 
     def save(self, path: str | PathLike[str]) -> None:
-        settings = self._agent.settings
-        header = {
-            "algorithm": name_of(type(settings)),
-            "name": self.name,
-            "settings": settings.values(),
-            "spec": self.spec.to_json(),
-            "origin": self.origin,
-        }
-        data = storage.encode(KIND, FORMAT_VERSION, header, storage.to_arrays(self._actor))
-        place = Path(path).expanduser()
-        place.parent.mkdir(parents=True, exist_ok=True)
-        storage.write_whole(place, data)
+        files.write_part(path, KIND, self._agent, self._actor, name=self.name, origin=self.origin)
 
     def __repr__(self) -> str:
         algorithm, origin = name_of(type(self._agent.settings)), self.origin
@@ -161,24 +136,8 @@ class Policy:
 
 
 def read_policy(path: Path, algorithm: str | type[Algorithm] | None = None) -> Policy:
-    """Imports nothing that the file names. A user's own agent is passed as `algorithm`."""
-    devices.start()
-    header, arrays = storage.read(path, KIND, FORMAT_VERSION)
-    if algorithm is None and ":" in str(header.get("algorithm")):
-        raise UsageError(
-            f"{path} was made by the agent {header['algorithm']!r}, and a policy file never causes "
-            "an import. If you trust that code, name it with --agent (agent= in Python)."
-        )
-    cls = algorithm or str(header.get("algorithm"))
-    cls = find_algorithm(cls) if isinstance(cls, str) else cls
-    try:
-        reject_unknown(header["settings"], cls.fields(), name_of(cls))
-        agent = cls(**header["settings"]).build(EnvSpec.from_json(header["spec"]))
-        name = header.get("name", MAIN)
-        like = jax.eval_shape(lambda: all_actors(agent, agent.init(jax.random.key(0)))[name])
-        origin = {"env": "", "step": 0, **header["origin"]}
-    except (LookupError, TypeError, ValueError) as error:
-        raise UsageError(
-            f"The header of {path} is damaged ({error}). Copy the file again from its run."
-        ) from None
-    return Policy(agent, storage.from_arrays(like, arrays, path), origin, name)
+    def pick(agent: Agent, state: Any, header: Mapping[str, Any]) -> Actor:
+        return all_actors(agent, state)[header.get("name", MAIN)]
+
+    agent, actor, header = files.read_part(path, KIND, algorithm, pick)
+    return Policy(agent, actor, header["origin"], header.get("name", MAIN))

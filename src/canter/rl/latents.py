@@ -16,10 +16,15 @@ from jax import lax
 
 
 class OneHot(NamedTuple):
-    """Variable k of `count` has its 1 at `index[..., k] * count + k`."""
+    """Variable k of `count` has its 1 at `code[..., k] * count + k`."""
 
     value: jax.Array
-    index: jax.Array
+    code: jax.Array
+
+    @classmethod
+    def of(cls, code: jax.Array, size: int) -> "OneHot":
+        chosen = jax.nn.one_hot(code, size // code.shape[-1], dtype=jnp.float32, axis=-2)
+        return cls(chosen.reshape(*code.shape[:-1], size), code)
 
 
 @dataclass(frozen=True)
@@ -67,8 +72,7 @@ class CategoricalLatents:
         return sum(x.astype(jnp.int32) for x in passed)  # type: ignore[return-value]
 
     def expand(self, code: jax.Array) -> OneHot:
-        chosen = jax.nn.one_hot(code, self.classes, dtype=jnp.float32, axis=-2)
-        return OneHot(chosen.reshape(*code.shape[:-1], -1), code)
+        return OneHot.of(code, self.size)
 
     def attach(self, outputs: jax.Array, code: jax.Array) -> OneHot:
         """The sample, with the straight-through gradient on `outputs`."""

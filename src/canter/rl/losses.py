@@ -28,3 +28,14 @@ def clipped_squared_error(
 def kl_estimate(log_ratio: jax.Array) -> jax.Array:
     """An unbiased, non-negative estimate of KL(old, new) from samples of the old policy."""
     return jnp.exp(log_ratio) - 1 - log_ratio
+
+
+@jax.custom_jvp
+def bernoulli_loss(logits: jax.Array, target: jax.Array) -> jax.Array:
+    """The cross-entropy. The target has no gradient."""
+    return jnp.maximum(logits, 0) - target * logits + jnp.log(1 + jnp.exp(-jnp.abs(logits)))
+
+
+bernoulli_loss.defjvps(
+    lambda step, _, logits, target: step * (jax.nn.sigmoid(logits) - target), None
+)

@@ -13,6 +13,7 @@ from canter.errors import UsageError
 from canter.storage import PARTIAL
 
 CONFIG = "config.toml"
+WORLD_MODEL = "world_model.safetensors"
 _LOCK = ".lock"
 
 

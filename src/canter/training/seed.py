@@ -14,6 +14,7 @@ from canter import storage
 from canter.envs.atari_scores import human_normalized
 from canter.envs.protocol import Batch, EpisodeSeeds
 from canter.policy.policy import MAIN, Policy, all_actors
+from canter.policy.world_model import WorldModel
 from canter.training import directory, faults
 from canter.training.blocks import LARGE_BYTES, Blocks
 from canter.training.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
@@ -190,6 +191,9 @@ class _Trainer:
     def _save_policies(self, policies: dict[str, Policy]) -> None:
         for name, policy in policies.items():
             policy.save(self.folder / directory.policy_file(name))
+        if simulator := self.plan.agent.simulator(self.state.agent):
+            model = WorldModel(self.plan.agent, simulator, policies[MAIN].origin)
+            model.save(self.folder / directory.WORLD_MODEL)
 
     def _snapshot(self) -> tuple[RunState, dict[str, np.ndarray]]:
         return jax.device_put(self.state, may_alias=False), self.batch.snapshot()

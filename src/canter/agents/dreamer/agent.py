@@ -11,6 +11,7 @@ from canter.agents.bursts import Clock, longest_burst
 from canter.agents.dreamer.behavior import DreamActor, Noise
 from canter.agents.dreamer.learner import Learner, LearnerState
 from canter.agents.dreamer.model import latents_of
+from canter.agents.dreamer.simulator import DreamSimulator
 from canter.agents.dreamer.windows import Store, to_stored
 from canter.agents.protocol import Agent, Context
 from canter.nets.encoders import Preprocessor
@@ -55,6 +56,10 @@ class DreamerAgent(Agent):
         model, policy, _ = state.learner.weights
         return DreamActor(state.preprocessor, model.filter, policy, model.filter.start())
 
+    def simulator(self, state: State) -> DreamSimulator:
+        model, discount = state.learner.weights.model, jnp.float32(self.settings.discount)
+        return DreamSimulator(state.preprocessor, model, reward_unit(state.rewards), discount)
+
     def noise(self, key: jax.Array, batch_shape: tuple[int, ...]) -> Noise:
         return Noise.draw(self.spec, latents_of(self.settings), key, batch_shape)
 
@@ -85,7 +90,9 @@ class DreamerAgent(Agent):
                 current, lambda share: store.read(settings, shares[share]), key, context.add_up
             )
             number = state.clock.updates + index
-            current = learner.improve(current._replace(spread=spread), gradients, number)
+            current = learner.improve(
+                current._replace(spread=spread), gradients, number, context.progress
+            )
             refreshed = None if report.memory is None else (starts, to_stored(report.memory))
             return current, queue, report.metrics, refreshed
 

@@ -103,7 +103,7 @@ def dream(
 
     def step(states: Any, row: tuple[Noise, jax.Array]) -> Any:
         (noise, k), (memory, code) = row, (x[row[1]] for x in states)
-        if (mask := model.allowed(memory, expand(code))) is not None:
+        if (mask := model.allowed(memory, expand(code))) is not None and rows.mask is not None:
             mask = jnp.where((k == 0) & ~rows.last[:, None], rows.mask, mask)
         action = policy(memory, expand(code), mask).sample(noise.action)
         after = lax.optimization_barrier(model.imagine(memory, code, action, noise.latents))

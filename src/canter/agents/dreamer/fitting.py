@@ -1,6 +1,5 @@
 """The world model's loss on replayed windows, and what shows how well it fits them."""
 
-import os
 from typing import Any, NamedTuple
 
 import jax
@@ -8,13 +7,16 @@ import jax.numpy as jnp
 
 from canter.agents.bursts import tally
 from canter.agents.dreamer.model import Filtered, Model
-from canter.agents.dreamer.senses import Decoder, bernoulli_loss
+from canter.agents.dreamer.senses import Decoder
 from canter.agents.dreamer.windows import Windows
 from canter.agents.protocol import Tally
 from canter.nets.encoders import Preprocessor
 from canter.nets.stacks import Input
 from canter.rl.gradients import PIECE_ROWS, piece_count, sum_of_pieces
 from canter.rl.latents import OneHot, balanced_divergence
+from canter.rl.losses import bernoulli_loss
+
+PICTURE_ROWS = 64  # In a piece. Their convolutions then stay in the cache.
 
 
 class Fit(NamedTuple):
@@ -37,19 +39,17 @@ def _decode(
 ) -> tuple[jax.Array, jax.Array]:
     """The weighted sum of the observations' losses, and each row's."""
     one_hot = isinstance(latents, OneHot)
-    value, index = latents if one_hot else (latents, None)
+    value, code = latents if one_hot else (latents, None)
 
     def loss(decoder: Decoder, state: Any, fixed: Any) -> tuple[jax.Array, jax.Array]:
-        (memory, value), (index, inputs, weight) = state, fixed
-        outputs = decoder(memory, OneHot(value, index) if one_hot else value)
+        (memory, value), (code, inputs, weight) = state, fixed
+        outputs = decoder(memory, OneHot(value, code) if one_hot else value)
         parts = zip(model.filter.encoder.readings, outputs, inputs, strict=True)
         losses: Any = sum(reading.loss(*pair) for reading, *pair in parts)
         return jnp.sum(weight * losses), losses
 
-    count = piece_count(
-        weight.size, int(os.environ.get("DP", 64)) if any(model.decoder.pictures) else PIECE_ROWS
-    )
-    rows = ((memory, value), (index, inputs, weight))
+    count = piece_count(weight.size, PICTURE_ROWS if any(model.decoder.pictures) else PIECE_ROWS)
+    rows = ((memory, value), (code, inputs, weight))
     pieces = jax.tree.map(lambda x: x.reshape(count, -1, *x.shape[2:]), rows)
     total, losses = sum_of_pieces(loss, model.decoder, *pieces)
     return total, losses.reshape(weight.shape)

@@ -25,6 +25,7 @@ from canter.agents.dreamer.windows import Windows
 from canter.agents.protocol import Tally
 from canter.nets.encoders import Preprocessor
 from canter.nets.stacks import randomize
+from canter.rl import schedules
 from canter.rl.gradients import piece_count, sum_of_pieces
 from canter.rl.moments import over
 from canter.rl.returns import generalized_advantages
@@ -111,8 +112,8 @@ class Learner:
         lesson = self.imagine(state, starts, rows, dream_key)
 
         def imagined_loss(critic: ScalarHead, _: None, piece: Lesson) -> tuple[jax.Array, None]:
-            (memory, code, *_), verdict = piece
-            outputs = critic.stack(memory, family.expand(code))
+            dream, verdict = piece
+            outputs = critic.stack(dream.memory, family.expand(dream.code))
             losses = critic_losses(settings, critic.form, outputs, verdict.returns, verdict.slow)
             return jnp.sum(verdict.weight * losses), None
 
@@ -137,7 +138,7 @@ class Learner:
         return loss / self.shares, (Report(fit.metrics | metrics, memory), lesson)
 
     def actor_loss(
-        self, policy: PolicyHead, lesson: Lesson, divisor: jax.Array | float
+        self, policy: PolicyHead, lesson: Lesson, divisor: jax.Array
     ) -> tuple[jax.Array, dict[str, Tally]]:
         def piece_loss(policy: PolicyHead, _: None, piece: Lesson) -> tuple[jax.Array, jax.Array]:
             (memory, code, mask, action), verdict = piece
@@ -183,12 +184,15 @@ class Learner:
         memory = None if memory is None else jnp.concatenate(memory, 1)
         return Weights(by_model, by_policy, by_critic), Report(metrics | more, memory), spread
 
-    def improve(self, state: LearnerState, gradients: Weights, number: jax.Array) -> LearnerState:
+    def improve(
+        self, state: LearnerState, gradients: Weights, number: jax.Array, progress: jax.Array
+    ) -> LearnerState:
         """`number` counts the updates before this one."""
         settings = self.settings
         own = (None, settings.actor_learning_rate, settings.critic_learning_rate)
         rates = jnp.array([settings.learning_rate if x is None else x for x in own])
         rates *= jnp.minimum((number + 1) / jnp.maximum(settings.learning_rate_warmup, 1), 1)
+        rates *= schedules.factor(settings.learning_rate_schedule, progress)
         weights, kept = Optimizer(settings).step(state.weights, gradients, state.optimizer, rates)
         rate = settings.target_rate * (number % target_period(settings) == 0)
         target = jax.tree.map(lambda a, b: (1 - rate) * a + rate * b, state.target, weights.critic)

@@ -63,4 +63,4 @@ class Optimizer(NamedTuple):
         parts = (
             moved[i : i + x.size].reshape(x.shape) for i, x in zip(starts, tensors, strict=False)
         )
-        return structure.unflatten(parts), state
+        return jax.tree.unflatten(structure, parts), state

@@ -2,7 +2,11 @@
 
 from typing import Any
 
-AS_PUBLISHED = {"normalize_observations": False, "normalize_rewards": False}
+AS_PUBLISHED = {
+    "normalize_observations": False,
+    "normalize_rewards": False,
+    "learning_rate_schedule": "constant",
+}
 
 V2 = {
     **AS_PUBLISHED,

@@ -12,12 +12,9 @@ from canter.agents.dreamer.pictures import PictureDecoder, PictureEncoder, make_
 from canter.nets.encoders import flat_size, is_pixels
 from canter.nets.stacks import Input, Matrix, Stack, Style
 from canter.rl.distributions import Categorical
+from canter.rl.losses import bernoulli_loss
 from canter.rl.scalars import symexp, symlog
 from canter.spaces import Binary, Choice, Entry, EnvSpec
-
-
-def bernoulli_loss(logits: jax.Array, target: jax.Array) -> jax.Array:
-    return jax.nn.softplus(logits) - target * logits
 
 
 class Reading(NamedTuple):

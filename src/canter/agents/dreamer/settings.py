@@ -180,6 +180,9 @@ class Dreamer(ModelSettings, Algorithm):
     learning_rate: float = setting(1e-3, "The optimiser's step size.", above=0)
     actor_learning_rate: float | None = setting(None, "Auto: learning_rate.", above=0)
     critic_learning_rate: float | None = setting(None, "Auto: learning_rate.", above=0)
+    learning_rate_schedule: Literal["constant", "linear", "cosine"] = setting(
+        "linear", "How the rates fall to zero over the budget."
+    )
     learning_rate_warmup: int = setting(
         100, "Gradient steps over which the rates rise from zero.", at_least=0, traced=True
     )

@@ -1,0 +1,61 @@
+"""Files that hold one part of an agent, such as its policy, with all that it needs to work."""
+
+from collections.abc import Callable, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from canter import devices, storage
+from canter.agents.algorithm import Algorithm
+from canter.agents.protocol import Agent
+from canter.agents.registry import find_algorithm, name_of
+from canter.errors import UsageError
+from canter.settings import reject_unknown
+from canter.spaces import EnvSpec
+
+FORMAT_VERSION = 1
+
+
+def write_part(path: str | PathLike[str], kind: str, agent: Agent, part: Any, **facts: Any) -> None:
+    header = {
+        "algorithm": name_of(type(agent.settings)),
+        "settings": agent.settings.values(),
+        "spec": agent.spec.to_json(),
+    }
+    data = storage.encode(kind, FORMAT_VERSION, header | facts, storage.to_arrays(part))
+    place = Path(path).expanduser()
+    place.parent.mkdir(parents=True, exist_ok=True)
+    storage.write_whole(place, data)
+
+
+def read_part(
+    path: Path,
+    kind: str,
+    algorithm: str | type[Algorithm] | None,
+    pick: Callable[[Agent, Any, Mapping[str, Any]], Any],
+) -> tuple[Agent, Any, dict[str, Any]]:
+    """The agent, its part and the header. `pick(agent, state, header)` finds the part.
+
+    It imports nothing that the file names. A user's own agent is passed as `algorithm`.
+    """
+    devices.start()
+    header, arrays = storage.read(path, kind, FORMAT_VERSION)
+    if algorithm is None and ":" in str(header.get("algorithm")):
+        raise UsageError(
+            f"{path} was made by the agent {header['algorithm']!r}, and a {kind} file never causes "
+            "an import. If you trust that code, name it with --agent (agent= in Python)."
+        )
+    cls = algorithm or str(header.get("algorithm"))
+    cls = find_algorithm(cls) if isinstance(cls, str) else cls
+    try:
+        reject_unknown(header["settings"], cls.fields(), name_of(cls))
+        agent = cls(**header["settings"]).build(EnvSpec.from_json(header["spec"]))
+        like = jax.eval_shape(lambda: pick(agent, agent.init(jax.random.key(0)), header))
+        header["origin"] = {"env": "", "step": 0, **header["origin"]}
+    except (LookupError, TypeError, ValueError) as error:
+        raise UsageError(
+            f"The header of {path} is damaged ({error}). Copy the file again from its run."
+        ) from None
+    return agent, storage.from_arrays(like, arrays, path), header

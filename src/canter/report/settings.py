@@ -1,0 +1,16 @@
+"""Settings of the commands that draw."""
+
+from dataclasses import dataclass
+
+from canter.settings import Settings, setting
+from canter.training.settings import MAX_SEED
+
+
+@dataclass(frozen=True, kw_only=True)
+class DreamSettings(Settings):
+    context: int = setting(
+        5, "Real steps that the model observes first.", at_least=0, at_most=10**4
+    )
+    horizon: int = setting(30, "Steps that it then imagines.", at_least=1, at_most=1000)
+    seed: int = setting(0, "Picks the episode.", at_least=0, at_most=MAX_SEED)
+    model_seed: int | None = setting(None, "Which of the run's seeds. Auto: the first.", at_least=0)
