@@ -17,6 +17,24 @@ COMMAND = [sys.executable, "-m", "canter"]
 POLE = "canter/CartPole-v1"
 # Tests that share these settings also share a compiled program.
 TINY = {"num_envs": 4, "rollout_length": 16, "epochs": 1, "minibatch_size": 32, "hidden_sizes": 8}
+DREAMER = {
+    "hidden_sizes": 32,
+    "memory_size": 16,
+    "latents": 4,
+    "classes": 4,
+    "encoder_layers": 0,
+    "prior_layers": 0,
+    "image_depth": 2,
+    "bins": 31,
+    "bin_limit": 4,
+    "batch_size": 8,
+    "window_length": 8,
+    "imagined_rows": 4,
+    "horizon": 6,
+    "update_every": 8,
+    "replay_capacity": 2000,
+    "learning_rate_warmup": 10,
+}
 
 
 def train(algorithm, env, **settings):

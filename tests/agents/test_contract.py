@@ -1,6 +1,5 @@
 """What every agent has to get right. A new agent adds a line to `AGENTS`."""
 
-import functools
 import re
 import subprocess
 import sys
@@ -8,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 import toys
-from helpers import POLE, results, train
+from helpers import DREAMER, POLE, results, train
 
 import canter
 from canter.agents.registry import BUILT_IN
@@ -19,15 +18,23 @@ AGENTS = {  # Settings that keep each small and quick.
     "a2c": {"num_envs": 8, "hidden_sizes": (32,)},
     "dqn": Q_LEARNER,
     "tandem": Q_LEARNER,
+    "dreamer": DREAMER,
 }
 VALUE = re.compile("value(_active|_passive)?")
-CONTINUOUS = ["ppo", "a2c"]
+CONTINUOUS = ["ppo", "a2c", "dreamer"]
+SHARED_NETWORK = ("recurrent", "image_channels", "image_features")  # Dreamer has its own.
 
 
 @pytest.fixture(params=AGENTS)
 def learn(request):
     settings = {"discount": 0.9, "learning_rate": 3e-3, "steps": 6000, "eval_episodes": 100}
-    return functools.partial(train, request.param, **AGENTS[request.param] | settings)
+
+    def run(env, **given):
+        if request.param == "dreamer":
+            given = {name: x for name, x in given.items() if name not in SHARED_NETWORK}
+        return train(request.param, env, **AGENTS[request.param] | settings | given)
+
+    return run
 
 
 def test_every_agent_is_here():
@@ -83,14 +90,14 @@ def test_discrete_spaces_keep_their_start_shape_and_dtype(learn, env):
         assert played.step(policy.act(played.reset(seed=seed)[0])[0])[1] == 1
 
 
+UNBOUNDED = {"low": (-np.inf, 0), "high": (np.inf, np.inf), "best": (-1.5, 2), "unit": (1, 1)}
+
+
 @pytest.mark.parametrize(
-    "bounds",
-    [
-        {},
-        {"low": (-np.inf, 0), "high": (np.inf, np.inf), "best": (-1.5, 2), "unit": (1, 1)},
-    ],
+    ("learn", "bounds"),
+    [*((name, {}) for name in CONTINUOUS), ("ppo", UNBOUNDED), ("a2c", UNBOUNDED)],
+    indirect=["learn"],
 )
-@pytest.mark.parametrize("learn", CONTINUOUS, indirect=True)
 def test_actions_stay_in_bounds_and_find_the_best(learn, bounds):
     env = toys.Bounded(**bounds)
     action = learn(lambda: toys.Bounded(**bounds), steps=20_000).policy().act([1])[0]
@@ -103,6 +110,12 @@ def test_actions_stay_in_bounds_and_find_the_best(learn, bounds):
 def test_continuous_actions_are_otherwise_refused(learn):
     with pytest.raises(canter.UsageError, match=r"continuous.*Use ppo"):
         learn(toys.Bounded)
+
+
+@pytest.mark.parametrize("learn", ["dreamer"], indirect=True)
+def test_infinite_bounds_are_otherwise_refused(learn):
+    with pytest.raises(canter.UsageError, match=r"Box\(-inf to inf.*finite bounds"):
+        learn(lambda: toys.Bounded(**UNBOUNDED))
 
 
 def test_mixed_dtypes(learn):

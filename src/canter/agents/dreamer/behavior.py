@@ -13,6 +13,7 @@ from canter.nets.encoders import Preprocessor
 from canter.nets.stacks import Input, Stack
 from canter.rl.distributions import Distribution, distribution, draw_noise, output_size
 from canter.rl.losses import policy_gradient
+from canter.rl.moments import over
 from canter.rl.returns import lambda_returns
 from canter.rl.scalars import Scalar
 from canter.rows import TimeStep
@@ -135,9 +136,22 @@ def judge(
         return *model.outcome(*row), value, slow
 
     rows = (dream.memory, dream.code, jnp.roll(dream.code, 1, 0))
-    reward, discount, value, slow = lax.map(look, rows)
-    if not model.reads_arrival:
-        discount = (settings.discount * discount).at[0].set(1.0 - last)
+    reward, chance, value, slow = lax.map(look, rows)
+    return verdict_on(settings, reward, chance, value, slow, last)
+
+
+def verdict_on(
+    settings: Any,
+    reward: jax.Array,
+    chance: jax.Array,
+    value: jax.Array,
+    slow: jax.Array,
+    last: Any,
+) -> Verdict:
+    """Each array has an entry per state. Rewards and chances are those of the step to it."""
+    discount = chance
+    if settings.heads_read == "departure":
+        discount = (settings.discount * chance).at[0].set(1.0 - last)
     returns = lambda_returns(value, reward[1:], discount[1:], settings.return_lambda)
     return Verdict(returns, value[:-1], slow[:-1], jnp.cumprod(discount[:-1], 0))
 
@@ -149,14 +163,13 @@ def follow_spread(spread: jax.Array, returns: jax.Array) -> tuple[jax.Array, jax
 
 
 def actor_losses(
-    settings: Any, choices: Distribution, action: jax.Array, advantage: jax.Array
+    settings: Any, choices: Distribution, action: jax.Array, verdict: Verdict, divisor: jax.Array
 ) -> jax.Array:
+    advantage = over(verdict.returns - verdict.value, divisor)
     gradient = policy_gradient(choices.log_probability(action), advantage)
     return settings.policy_weight * gradient - settings.entropy_coef * choices.entropy()
 
 
-def critic_losses(
-    settings: Any, form: Scalar, outputs: jax.Array, returns: jax.Array, slow: jax.Array
-) -> jax.Array:
-    """`slow` holds the target critic's values of the same states."""
-    return form.loss(outputs, returns) + settings.target_weight * form.loss(outputs, slow)
+def critic_losses(settings: Any, form: Scalar, outputs: jax.Array, verdict: Verdict) -> jax.Array:
+    held = form.loss(outputs, verdict.slow)
+    return form.loss(outputs, verdict.returns) + settings.target_weight * held

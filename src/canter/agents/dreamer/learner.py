@@ -27,7 +27,6 @@ from canter.nets.encoders import Preprocessor
 from canter.nets.stacks import randomize
 from canter.rl import schedules
 from canter.rl.gradients import piece_count, sum_of_pieces
-from canter.rl.moments import over
 from canter.rl.returns import generalized_advantages
 from canter.rl.scalars import Point
 from canter.rows import TimeStep
@@ -114,7 +113,7 @@ class Learner:
         def imagined_loss(critic: ScalarHead, _: None, piece: Lesson) -> tuple[jax.Array, None]:
             dream, verdict = piece
             outputs = critic.stack(dream.memory, family.expand(dream.code))
-            losses = critic_losses(settings, critic.form, outputs, verdict.returns, verdict.slow)
+            losses = critic_losses(settings, critic.form, outputs, verdict)
             return jnp.sum(verdict.weight * losses), None
 
         total = sum_of_pieces(imagined_loss, critic, None, _by_step(lesson))[0]
@@ -125,8 +124,8 @@ class Learner:
             seen = (rows.reward / self.unit, rows.last, rows.terminal, settings.discount)
             gains = generalized_advantages(first.returns, *seen, settings.return_lambda)
             outputs = critic.stack(filtered.memory, latents)[:-1]
-            targets = first.returns[:-1] + gains, first.slow[:-1]
-            replayed = jnp.mean(real[:-1] * critic_losses(settings, critic.form, outputs, *targets))
+            targets = first._replace(returns=first.returns[:-1] + gains, slow=first.slow[:-1])
+            replayed = jnp.mean(real[:-1] * critic_losses(settings, critic.form, outputs, targets))
             means["replay_value_loss"] = replayed
             loss += settings.replay_value_weight * replayed
 
@@ -143,8 +142,7 @@ class Learner:
         def piece_loss(policy: PolicyHead, _: None, piece: Lesson) -> tuple[jax.Array, jax.Array]:
             (memory, code, mask, action), verdict = piece
             choices = policy(memory, latents_of(self.settings).expand(code), mask)
-            advantage = over(verdict.returns - verdict.value, divisor)
-            losses = actor_losses(self.settings, choices, action, advantage)
+            losses = actor_losses(self.settings, choices, action, verdict, divisor)
             return jnp.sum(verdict.weight * losses), jnp.sum(verdict.weight * choices.entropy())
 
         total, entropies = sum_of_pieces(piece_loss, policy, None, _by_step(lesson))

@@ -63,7 +63,8 @@ class Store(NamedTuple):
         layout = Layout.of(spec, settings.replay_capacity, settings.num_envs, 0, settings.span - 1)
         action = jnp.zeros(spec.action_size, spec.action_dtype)
         memory = jnp.zeros(settings.memory_size, jnp.int16) if settings.carry_memory else None
-        return cls(Replay.empty(spec, layout, action, memory), Queue(*jnp.zeros(2, jnp.int32)))
+        queue = Queue(jnp.int32(-1), jnp.int32(0))  # The first row only stands before the start.
+        return cls(Replay.empty(spec, layout, action, memory), queue)
 
     def add(self, rollout: Rollout) -> Self:
         queue = self.queue.grow(self.replay.layout, len(rollout.action))

@@ -14,6 +14,6 @@ def build(target: str, **args: Any) -> Any:
     for name, value in args.items():
         if name not in defaults:
             raise UsageError(f"{cls.__name__} has no argument {name!r}. {suggest(name, defaults)}")
-        if not isinstance(value, int | float):
+        if not (isinstance(value, int | float) or value is defaults[name]):
             raise UsageError(f"{name} takes a value such as {defaults[name]}, not {value!r}.")
     return cls(**args)
