@@ -15,6 +15,7 @@ INSTALLS = {  # A list of arguments for each call of pip.
     "rejax": [["rejax", "gymnax==0.0.9", _JAX]],
     "stable-baselines3": [[*_SB3, f"ale-py=={version('ale-py')}", "opencv-python-headless"]],
     "sb3-contrib": [[*_SB3, "sb3-contrib"]],
+    "sheeprl": [["sheeprl", f"gymnasium=={version('gymnasium')}"]],
     # The release of TensorFlow Probability that SBX asks for does not import on a new JAX.
     "sbx-rl": [
         [*_SB3, _JAX, "flax", "optax", "tqdm", "rich", "tfp-nightly"],

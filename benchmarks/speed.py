@@ -20,6 +20,9 @@ SB3 = [{"library": "stable-baselines3", "threads": threads} for threads in (1, N
 SB3_IN_PROCESSES = [{"library": "stable-baselines3", "threads": 1, "processes": True}]
 SB3_TWO_THREADS_IN_PROCESSES = [{"library": "stable-baselines3", "processes": True}]
 CONTRIB = [{"library": "sb3-contrib", "threads": threads} for threads in (1, None)]
+SHEEPRL = [{"library": "sheeprl", **mode} for mode in ({}, {"threads": 1}, {"compiled": True})]
+SCRIPTS = {"rejax": "run_rejax.py", "sheeprl": "run_sheeprl.py"}
+DREAMER = {"algorithm": "dreamer", "env": "CartPole-v1"}
 DQN_JAX = {"algorithm": "dqn", "env": "canter/CartPole-v1", "steps": 1_000_000}
 DQN_GYMNASIUM = {"algorithm": "dqn", "env": "CartPole-v1", "steps": 500_000}
 DQN_PONG = {
@@ -96,11 +99,17 @@ RACES = {
         "DQN, `CartPole-v1`, both sides in bursts", DQN_GYMNASIUM, 40_000, SB3 + SBX
     ),
     "dqn-pong": Race("DQN, `ALE/Pong-v5`", DQN_PONG, 3_500, SB3),
+    "dreamer": Race(
+        "DreamerV3 1M, `CartPole-v1`", DREAMER | {"preset": "v3-1m", "steps": 4500}, 2400, SHEEPRL
+    ),
+    "dreamer-12m": Race(
+        "DreamerV3 12M, `CartPole-v1`", DREAMER | {"preset": "v3-12m", "steps": 1900}, 1650, SHEEPRL
+    ),
 }
 
 
 def run_peer(race: Race, peer: dict[str, Any]) -> Figures:
-    script = "run_rejax.py" if peer["library"] == "rejax" else "run_sb3.py"
+    script = SCRIPTS.get(peer["library"], "run_sb3.py")
     job = peer | {"settings": race.settings | {"steps": race.peer_steps}}
     figures = measure(script, job, peers.python_of(peer["library"]))
     print(f"  {peer}: {figures.rate:,.0f} steps/s", file=sys.stderr)

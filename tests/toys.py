@@ -193,6 +193,32 @@ class Picture(Sign):
         return picture
 
 
+class Lamp(Toy):
+    """Action 6 moves a lamp on, and place 3 pays 50. Action 5 waits, as at place 1 may 7."""
+
+    observation_space = Dict(
+        grid=Box(0, 1, (2, 4, 4), bool), place=Discrete(4, start=10), watts=Box(1000, 1030, (1,))
+    )
+    action_space = Discrete(3, start=5)
+
+    def start(self):
+        self.place = 0
+
+    def observe(self):
+        grid = np.zeros((2, 4, 4), bool)
+        grid[0, 1, self.place] = True
+        watts = np.float32([1000 + 10 * self.place])
+        return {"grid": grid, "place": 10 + self.place, "watts": watts}
+
+    def info(self):
+        return {"action_mask": [True, True, self.place == 1]}
+
+    def move(self, action):
+        assert self.info()["action_mask"][action - 5], "a forbidden action"
+        self.place += int(action == 6)
+        return 50.0 * (self.place == 3), self.place == 3, self.time == 20
+
+
 class Mission(Sign):
     observation_space = Dict(side=Discrete(2), mission=Text(10))
 
@@ -351,5 +377,5 @@ class JaxMasked:
         return state, observation, -1.0 * (action != allowed).any(), ends, False, info
 
 
-for _toy in (Counter, Sign, Mission, Lottery, Faulty, Chatty, MaskedCue, Unseeded, Picture):
+for _toy in (Counter, Sign, Mission, Lottery, Faulty, Chatty, MaskedCue, Unseeded, Picture, Lamp):
     gymnasium.register(f"{_toy.__name__}-v0", entry_point=f"{__name__}:{_toy.__name__}")

@@ -6,6 +6,7 @@ import sys
 import time
 from typing import Any
 
+MARKS = sys.argv[-1]
 WORK = {  # As `canter.train` takes it. A job's own settings beat these.
     "ppo": {
         "num_envs": 16,
@@ -32,6 +33,15 @@ WORK = {  # As `canter.train` takes it. A job's own settings beat these.
         "epsilon_end": 0.05,
     },
 }
+WORK["dreamer"] = {  # With a preset of V3, these are its own, but for a smaller replay.
+    "num_envs": 16,
+    "update_every": 32,
+    "batch_size": 16,
+    "window_length": 64,
+    "warmup_steps": 1280,
+    "replay_capacity": 20_000,
+    "log_every": 64,
+}
 WORK["tandem"] = WORK["dqn"] | {"preset": None}
 
 
@@ -51,5 +61,5 @@ def read() -> dict[str, Any]:
 
 def mark(steps: int) -> None:
     """Reports the real environment steps so far, over all seeds."""
-    with open(sys.argv[2], "a") as file:  # noqa: PTH123
+    with open(MARKS, "a") as file:  # noqa: PTH123
         print(time.time(), steps, file=file)

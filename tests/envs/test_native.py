@@ -11,6 +11,7 @@ import canter
 from canter.envs.source import EnvSource
 from canter.registration import NATIVE_ENVS
 
+PORTS = [name for name in NATIVE_ENVS if name != "canter/OpenGrid-v0"]
 SHOWN = {"canter/CartPoleNoVel-v1": [0, 2], "canter/PendulumNoVel-v1": [0, 1]}
 ARGUMENTS = [
     ("canter/CartPole-v1", {"sutton_barto_reward": True}),
@@ -32,7 +33,7 @@ def lively_action(env, rng):
     return np.float32((2 * forward - 1) * env.action_space.high * rng.uniform(0.3, 1.3))
 
 
-@pytest.mark.parametrize(("name", "args"), [(name, {}) for name in NATIVE_ENVS] + ARGUMENTS)
+@pytest.mark.parametrize(("name", "args"), [(name, {}) for name in PORTS] + ARGUMENTS)
 def test_steps_equal_gymnasiums_from_equal_states(name, args):
     ours, theirs = pair(name, args)
     env, rng, shown = theirs.unwrapped, np.random.default_rng(0), SHOWN.get(name, slice(None))
@@ -59,7 +60,7 @@ def test_steps_equal_gymnasiums_from_equal_states(name, args):
     assert endings or "Pendulum" in name
 
 
-@pytest.mark.parametrize("name", NATIVE_ENVS)
+@pytest.mark.parametrize("name", PORTS)
 def test_starts_are_spread_as_gymnasiums(name):
     ours, theirs = pair(name, {})
     found = jax.vmap(ours.reset)(jax.random.split(jax.random.key(0), 2000))[0]
@@ -85,3 +86,18 @@ def test_gymnasium_finds_them_whatever_was_imported_first(imports):
 def test_a_wrong_argument_is_named():
     with pytest.raises(canter.UsageError, match="Did you mean goal_velocity"):
         EnvSource.of("canter/MountainCar-v0", {"goal_velocty": 1}).make()
+
+
+def test_open_grid_moves_ends_and_teleports():
+    env = gymnasium.make("canter/OpenGrid-v0", size=2)
+    starts, jumps = set(), 0
+    for seed in range(400):
+        starts.add(cell := env.reset(seed=seed)[0].argmax())
+        observation, reward, terminated, truncated, _ = env.step(seed % 5)
+        assert (observation.sum(), reward, terminated, truncated) == (1, -1, cell == 3, False)
+        wanted = [[0, 0, 2, 0, 1], [1, 1, 3, 0, 1], [2, 0, 2, 2, 3], [3, 1, 3, 2, 3]][cell][
+            seed % 5
+        ]
+        assert observation.argmax() in (wanted, 3)
+        jumps += observation.argmax() != wanted
+    assert starts == {0, 1, 2, 3} and 5 <= jumps <= 30  # One in 20, of three steps in four.

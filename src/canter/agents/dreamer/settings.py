@@ -148,8 +148,8 @@ class Dreamer(ModelSettings, Algorithm):
     fresh_first: bool = setting(True, "Replay each new window once before drawing old ones.")
     favor_endings: bool = setting(False, "Move a window back until its first ending closes it.")
 
-    imagined_rows: int | None = _count(
-        None, "Imagination starts from this many of each window's last rows.", 2, 2**12
+    imagined_rows: int = _count(
+        4, "Imagination starts from this many of each window's last rows.", 2, 2**12
     )
     horizon: int = _count(15, "Imagined steps from each start.", 1, 2**10)
     discount: float = setting(1 - 1 / 333, "Weight of each later reward.", above=0, at_most=1)
@@ -218,15 +218,14 @@ class Dreamer(ModelSettings, Algorithm):
         longest = 25 / max(1 - self.discount, 1e-7)  # A generous return, in typical rewards.
         self = self.fill(
             num_envs=1,
-            memory_size=256 if pictures else 128,
-            hidden_sizes=(256, 256) if pictures else (64, 64),
+            memory_size=128,
+            hidden_sizes=(128, 128) if pictures else (64, 64),
             latents=16,
             classes=16 if pictures else 8,
             bin_limit=round(math.log(longest)) if self.normalize_rewards else 20,
-            imagined_rows=self.window_length,
             warmup_steps=min(500, steps // 10),
         )
-        assert self.num_envs and self.memory_size and self.imagined_rows
+        assert self.num_envs and self.memory_size
         self = self.replace(
             imagined_rows=min(self.imagined_rows, self.window_length),
             normalize_observations=self.normalize_observations and not self.binary_observations,
@@ -273,7 +272,7 @@ class Dreamer(ModelSettings, Algorithm):
                 f"memory_size (--memory-size) is {self.memory_size}. Make it a multiple of "
                 f"blocks (--blocks), which is {self.blocks}."
             )
-        if steps <= (wait := max(self.warmup_steps, self.num_envs * self.span)):
+        if steps < (wait := max(self.warmup_steps, self.num_envs * self.span)):
             warnings.warn(
                 f"The budget of {steps:,} steps ends within the {wait:,} that come before the "
                 "first update, so nothing is learned yet. Raise --steps.",
