@@ -16,7 +16,7 @@ from canter.spaces import Entry
 
 FORMATS = ("png", "svg", "pdf", "jpg", "gif")
 MOST_CURVES, MOST_FRAMES, CURVE_COLUMNS = 32, 12, 4
-REAL, IMAGINED = "#222222", "#d95f02"
+REAL, IMAGINED = "#999999", "#d95f02"
 
 
 class Curve(NamedTuple):
@@ -104,9 +104,11 @@ def _figure(films: list[Film], curves: list[Curve], context: int, moments: np.nd
     steps, columns = np.arange(context + length + 1), min(len(curves), CURVE_COLUMNS)
     for index, curve in enumerate(curves):
         axis = below.add_subplot(lines, columns, index + 1)
-        axis.plot(steps[-len(curve.real) :], curve.real, ".-", color=REAL, ms=3, label="real")
+        axis.plot(steps[-len(curve.real) :], curve.real, ".-", color=REAL, ms=8, lw=3, label="real")
         axis.plot(steps[-length:], curve.imagined, ".-", color=IMAGINED, ms=3, label="imagined")
-        axis.axvspan(0, context, color="0.9", label="observed")
+        if curve.real.min() == curve.real.max():  # Or rounding errors would fill the axis.
+            axis.update_datalim([(0, 0)])
+        axis.axvspan(0, context, color="0.93", label="observed")
         axis.set_title(curve.title, fontsize=9, parse_math=False)
     axis.set_ylim(-0.05, 1.05)
     figure.legend(*axis.get_legend_handles_labels(), loc="outside lower center", ncols=3)

@@ -169,7 +169,7 @@ class Dreamer(ModelSettings, Algorithm):
         True, "Divide advantages by the range of the middle 90% of returns, if it is over 1."
     )
     policy_weight: float = setting(1.0, "Weight of the policy gradient.", at_least=0)
-    entropy_coef: float = setting(3e-4, "Weight of the bonus for a varied policy.", at_least=0)
+    entropy_coef: float = setting(1e-2, "Weight of the bonus for a varied policy.", at_least=0)
     actor_output_scale: float = setting(
         0.01, "Scales the actor's last weights at the start.", at_least=0, traced=False
     )
