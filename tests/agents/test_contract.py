@@ -119,7 +119,7 @@ def test_infinite_bounds_are_otherwise_refused(learn):
 
 
 def test_mixed_dtypes(learn):
-    assert learn(toys.Mixed, image_channels=(4, 4, 4), image_features=8, steps=2000).returns == [1]
+    assert learn(toys.Mixed, image_channels=(4, 4, 4), image_features=8, steps=5000).returns == [1]
 
 
 @pytest.mark.parametrize(
@@ -141,9 +141,9 @@ def test_every_layout_of_picture_learns(learn, shape, dtype, high, axis):
 
 
 def test_pictures_learn(learn):
-    small = {"image_channels": (8, 8, 8), "image_features": 32, "learning_rate": 1e-3}
+    small = {"image_channels": (8, 8, 8), "image_features": 32}
     assert learn(
-        lambda: toys.Picture((2, 40, 40), np.uint8, 255, 1), steps=1500, **small
+        lambda: toys.Picture((2, 40, 40), np.uint8, 255, 1), steps=5000, **small
     ).returns == [1]
 
 

@@ -143,7 +143,7 @@ def test_imagination_starts_where_acting_was_and_does_not_train_the_model(preset
         def act(memory, inputs):
             row, noise = inputs
             action, after = actor.act(row.observation, None, memory, noise)
-            return after * ~row.last[:, None], (action, actor.recall(memory))
+            return after * ~row.last[:, None], (action, actor.begin(memory))
 
         played = jax.tree.map(lambda x: x[:5], rows), noise
         action, memory = jax.lax.scan(act, agent.blank_memory(1), played)[1]

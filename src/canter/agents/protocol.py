@@ -110,7 +110,7 @@ class Agent(eqx.Module):
         return None
 
     def counters(self, state: Any) -> dict[str, jax.Array]:
-        """Whole numbers in the state, which logs show as they stand."""
+        """Whole numbers in the state, which logs show. While all are zero, it is warming up."""
         return {}
 
     def memory_advice(self, excess: int) -> str:

@@ -74,6 +74,10 @@ class CategoricalLatents:
     def expand(self, code: jax.Array) -> OneHot:
         return OneHot.of(code, self.size)
 
+    def mean(self, outputs: jax.Array) -> jax.Array:
+        """Centred on that of the base distribution."""
+        return self._probabilities(outputs).reshape(outputs.shape) - 1 / self.classes
+
     def attach(self, outputs: jax.Array, code: jax.Array) -> OneHot:
         """The sample, with the straight-through gradient on `outputs`."""
         probabilities = self._probabilities(outputs).reshape(outputs.shape)
@@ -118,6 +122,9 @@ class GaussianLatents:
 
     def expand(self, code: jax.Array) -> jax.Array:
         return code
+
+    def mean(self, outputs: jax.Array) -> jax.Array:
+        return self._moments(outputs)[0]
 
     def attach(self, outputs: jax.Array, code: jax.Array) -> jax.Array:
         """The sample, with the gradient on `outputs` that holds its noise fixed."""

@@ -112,12 +112,18 @@ def trace_capacity(agent: Agent) -> int:
     return int(min(MAX_UPDATES, max(1, TRACE_ROWS // rows)))
 
 
+def has_begun(counters: dict[str, Any]) -> Any:
+    """Whether a warm-up is over. What follows may be a thousand times slower."""
+    return sum(count > 0 for count in counters.values()) > 0
+
+
 def run_chunk(
     stepper: Stepper, lanes: Lanes, state: RunState, agent: Agent, orders: Orders
 ) -> tuple[RunState, Trace]:
-    """Also stops early at a fault, which the trace then shows."""
+    """Also stops early at a fault, which the trace then shows, and at the end of a warm-up."""
     shape = (trace_capacity(agent), agent.rollout_length, agent.env_count)
     names: dict[str, None] = {}
+    begun = has_begun(agent.counters(state.agent))
 
     def update(carry: Any) -> Any:
         state, trace, taken, _ = carry
@@ -153,8 +159,9 @@ def run_chunk(
         return state, trace, taken + real, sound & jnp.isfinite(values).all()
 
     def goes_on(carry: Any) -> Array:
-        _, trace, taken, sound = carry
-        return sound & (taken < orders.steps) & (trace.updates < orders.updates)
+        now, trace, taken, sound = carry
+        same_pace = has_begun(agent.counters(now.agent)) == begun
+        return sound & same_pace & (taken < orders.steps) & (trace.updates < orders.updates)
 
     metrics = jnp.zeros((shape[0], 2, MAX_METRICS), jnp.float32)
     empty = Trace(

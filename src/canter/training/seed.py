@@ -20,7 +20,7 @@ from canter.training.blocks import LARGE_BYTES, Blocks
 from canter.training.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from canter.training.ledger import Ledger
 from canter.training.logs import Logs
-from canter.training.loop import Orders, RunState, Trace, trace_capacity
+from canter.training.loop import Orders, RunState, Trace, has_begun, trace_capacity
 from canter.training.plan import Plan
 from canter.training.progress import Progress
 from canter.training.scoring import Scoring
@@ -98,7 +98,7 @@ class _Trainer:
         settings, ledger = self.plan.config.run, self.ledger
         assert settings.log_every
         self.progress.begin(self.seed, ledger.step)
-        updates, halted = 1, False
+        updates, halted, begun = 1, False, False
         # Ctrl-C also reaches a simulator's own processes, which fails the chunk under way.
         fragile = self.plan.environment.may_die
         size = sum(leaf.nbytes for leaf in jax.tree.leaves(self.state))
@@ -124,6 +124,8 @@ class _Trainer:
             elapsed = time.perf_counter() - clock
             clock, ledger.seconds = clock + elapsed, ledger.seconds + elapsed
             fitting = int(trace.updates * CHUNK_SECONDS / elapsed)
+            if not begun and (begun := has_begun(self._counters())):
+                fitting = 1
             updates = min(max(fitting, 1), trace_capacity(self.plan.agent))
             if ledger.step >= next_row:
                 row = self._log()
@@ -140,9 +142,12 @@ class _Trainer:
             self._save_policies(self._policies())
         self.progress.end(self.seed)
 
+    def _counters(self) -> dict[str, int]:
+        counters = self.plan.agent.counters(self.state.agent)
+        return {name: int(np.asarray(value)) for name, value in counters.items()}
+
     def _log(self) -> dict[str, Any]:
-        row, counters = self.ledger.close_interval(), self.plan.agent.counters(self.state.agent)
-        row |= {name: int(np.asarray(value)) for name, value in counters.items()}
+        row = self.ledger.close_interval() | self._counters()
         if (score := human_normalized(self.plan.config.source.env, row["return"] or 0)) is not None:
             row["human_normalized"] = None if row["return"] is None else score
         self.logs.add_row("metrics", row)

@@ -18,7 +18,7 @@ from canter.nets.encoders import Preprocessor
 from canter.rl.moments import Moments, observe_rewards, reward_unit
 from canter.rows import Rollout, TimeStep
 
-DOUBLED_BYTES = 4 * 10**8
+DOUBLED_BYTES, DOUBLED_MEMORY = 4 * 10**8, 2048  # The largest replay and core for two lanes.
 
 
 class State(NamedTuple):
@@ -36,9 +36,10 @@ class DreamerAgent(Agent):
 
     @property
     def lanes(self) -> int:
-        """Each takes half of a batch, and holds a replay of its own."""
+        """Each takes half of a batch, and holds a replay and a network of its own."""
         settings = self.settings
         small = settings.replay_capacity * settings.row_bytes(self.spec) <= DOUBLED_BYTES
+        small &= settings.memory_size <= DOUBLED_MEMORY
         return 2 if small and settings.batch_size % 2 == 0 and devices.on_cpu() else 1
 
     def init(self, key: jax.Array) -> State:

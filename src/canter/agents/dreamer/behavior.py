@@ -60,7 +60,7 @@ class DreamActor(Actor):
     policy: PolicyHead
     start: jax.Array
 
-    def recall(self, memory: jax.Array) -> jax.Array:
+    def begin(self, memory: jax.Array) -> jax.Array:
         return jnp.where((memory == 0).all(-1, keepdims=True), self.start, memory)
 
     def act(
@@ -71,7 +71,7 @@ class DreamActor(Actor):
         noise: Noise | None,
         at_random: jax.Array | None = None,
     ) -> tuple[jax.Array, jax.Array]:
-        memory, inputs = self.recall(memory), self.preprocessor(observation)
+        memory, inputs = self.begin(memory), self.preprocessor(observation)
         code = self.filter.infer(memory, inputs, mask, noise and noise.latents)
         latents = self.filter.latents.expand(code)
         choices = self.policy(memory, latents, mask)

@@ -55,6 +55,20 @@ def _decode(
     return total, losses.reshape(weight.shape)
 
 
+def _recall_losses(
+    model: Any, settings: Any, filtered: Filtered, prior: jax.Array, first: jax.Array
+) -> jax.Array:
+    """Asks the memory for the fading sum of the episode's surprises, posterior less prior.
+
+    Otherwise it learns to drop whatever does not predict the next observations, before a late
+    reward can show that it mattered.
+    """
+    surprise = model.filter.latents.mean(filtered.posterior) - model.filter.latents.mean(prior)
+    earlier = jnp.where(first[..., None], 0, model.recall(filtered.memory))
+    target = jax.lax.stop_gradient(settings.recall_decay * earlier + surprise)
+    return jnp.sum((model.recall(filtered.after) - target) ** 2, -1)
+
+
 def fit_model(
     model: Model,
     settings: Any,
@@ -89,6 +103,9 @@ def fit_model(
         + settings.continue_weight * losses["continue_loss"]
         + balanced_divergence(family, posterior, prior, kl_weights, settings.free_nats)
     )
+    if model.recall:
+        losses["recall_loss"] = _recall_losses(model, settings, filtered, prior, rows.first)
+        total += settings.recall_weight * losses["recall_loss"]
     if model.mask:  # An episode's final row has no mask that means anything.
         losses["mask_loss"] = (
             bernoulli_loss(model.mask(memory, latents), rows.mask).sum(-1) * ~rows.last
@@ -97,16 +114,15 @@ def fit_model(
     loss = settings.observation_weight * decoding + jnp.sum(weight * total)
 
     entropy, kl = family.entropy(posterior), family.divergence(posterior, prior)
-    raw = jnp.concatenate(
-        [x.reshape(*counted.shape, -1) for x in rows.observation], -1, jnp.float32
-    )
+    flat = [x.reshape(*counted.shape, -1) for x in rows.observation]
+    elements = sum(x.shape[-1] for x in flat)
     means = losses | {
         "observation_loss": observation_losses,
         "kl": kl,
         "latent_entropy": entropy / family.count,
         "latent_cross_entropy": (entropy + kl) / family.count,
-        "observation_log_likelihood": -observation_losses / raw.shape[-1],
-        "observation_mean": raw.mean(-1),
+        "observation_log_likelihood": -observation_losses / elements,
+        "observation_mean": sum(x.sum(-1, jnp.float32) for x in flat) / elements,
     }
     metrics = {name: tally(values, counted) for name, values in means.items()}
     chance, predicted = jax.nn.sigmoid(goes_on) / folded, model.reward.form.mean(rewards) * unit

@@ -11,7 +11,7 @@ import numpy as np
 from canter.agents.dreamer.cores import Core, Projection, make_core
 from canter.agents.dreamer.senses import Decoder, Encoder
 from canter.nets import recurrence
-from canter.nets.stacks import Finish, Input, Matrix, Stack, Style
+from canter.nets.stacks import Finish, Input, Layer, Matrix, Stack, Style
 from canter.rl.distributions import one_hot, output_size
 from canter.rl.latents import CategoricalLatents, GaussianLatents, Latents
 from canter.rl.scalars import Normal, Point, Scalar, TwoHot
@@ -141,6 +141,7 @@ class Model(eqx.Module):
     reward: ScalarHead
     goes_on: Stack
     mask: Stack | None
+    recall: Layer | None
     reads_arrival: bool = eqx.field(static=True)
 
     def __init__(self, spec: EnvSpec, settings: Any) -> None:
@@ -153,6 +154,7 @@ class Model(eqx.Module):
         self.reward = ScalarHead(settings, hidden, normal)
         self.goes_on = Stack(state, hidden, 1, style)
         self.mask = Stack(state, hidden, spec.mask_size, style) if spec.masked else None
+        self.recall = Layer(state[:1], state[1], None, 0) if settings.recall_weight else None
         self.reads_arrival = settings.heads_read == "arrival"
 
     def imagine(

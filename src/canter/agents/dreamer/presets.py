@@ -5,6 +5,8 @@ from typing import Any
 AS_PUBLISHED = {
     "normalize_observations": False,
     "normalize_rewards": False,
+    "recall_weight": 0,
+    "imagined_rows": None,
     "learning_rate_schedule": "constant",
 }
 
@@ -37,7 +39,6 @@ V2 = {
     "update_every": 10,
     "batch_size": 50,
     "window_length": 50,
-    "imagined_rows": 50,
     "carry_memory": False,
     "fresh_first": False,
     "favor_endings": True,
@@ -78,7 +79,6 @@ V3 = {
     "update_every": 32,
     "batch_size": 16,
     "window_length": 64,
-    "imagined_rows": 64,
     "entropy_coef": 3e-4,
     "learning_rate": 4e-5,
     "learning_rate_warmup": 1000,

@@ -74,6 +74,12 @@ class ModelSettings(ObservationSettings):
     observation_weight: float = setting(1.0, "Weight of the observation's loss.", at_least=0)
     reward_weight: float = setting(1.0, "Weight of the reward's loss.", at_least=0)
     continue_weight: float = setting(1.0, "Weight of the loss on endings.", at_least=0)
+    recall_weight: float = setting(
+        0.5, "Trains the memory to keep past surprises. 0: not at all.", at_least=0, traced=False
+    )
+    recall_decay: float = setting(
+        0.95, "How a surprise fades with each step.", at_least=0, at_most=1
+    )
     binary_observations: bool | None = setting(
         None, "Decode every Box as zeros and ones, or none. Auto: those whose dtype is bool."
     )
@@ -148,8 +154,8 @@ class Dreamer(ModelSettings, Algorithm):
     fresh_first: bool = setting(True, "Replay each new window once before drawing old ones.")
     favor_endings: bool = setting(False, "Move a window back until its first ending closes it.")
 
-    imagined_rows: int = _count(
-        4, "Imagination starts from this many of each window's last rows.", 2, 2**12
+    imagined_rows: int | None = _count(
+        4, "Imagination starts from this many of each window's last rows. Auto: all.", 2, 2**12
     )
     horizon: int = _count(15, "Imagined steps from each start.", 1, 2**10)
     discount: float = setting(1 - 1 / 333, "Weight of each later reward.", above=0, at_most=1)
@@ -227,7 +233,7 @@ class Dreamer(ModelSettings, Algorithm):
         )
         assert self.num_envs and self.memory_size
         self = self.replace(
-            imagined_rows=min(self.imagined_rows, self.window_length),
+            imagined_rows=min(self.imagined_rows or self.window_length, self.window_length),
             normalize_observations=self.normalize_observations and not self.binary_observations,
         ).fill(rollout_length=max(1, min(self.update_every // self.num_envs, 256)))
         self._check_sizes(steps)
