@@ -9,9 +9,15 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
 from measure import machine
 
+GRID = "canter/OpenGrid-v0 --steps 50k --eval-episodes 10k"
+SMALL_V2 = (
+    "--memory-size 64 --hidden-sizes 128 128 --latents 16 --classes 16 --batch-size 16 "
+    "--window-length 16"
+)
 TASKS = {  # A command, and its seeds.
     "cartpole": ("ppo CartPole-v1 --steps 200k", 5),
     "cartpole-a2c": ("a2c CartPole-v1 --steps 500k", 5),
@@ -30,7 +36,23 @@ TASKS = {  # A command, and its seeds.
         "--learning-rate 7e-4 --eval-episodes 10",
         1,
     ),
+    "cartpole-dreamer": ("dreamer CartPole-v1 --steps 30k", 3),
+    "pendulum-dreamer": ("dreamer Pendulum-v1 --steps 30k", 3),
+    "memory-dreamer": ("dreamer canter/CartPoleNoVel-v1 --steps 50k", 3),
+    "grid-dreamer": (f"dreamer {GRID}", 3),
+    "grid-v2": (f"dreamer {GRID} --preset v2 {SMALL_V2}", 3),
+    "minatar-dreamer": ("dreamer gymnax/Breakout-MinAtar --steps 100k", 1),
+    "minatar-ppo-short": ("ppo gymnax/Breakout-MinAtar --steps 100k", 3),
+    "minatar-dqn-short": ("dqn gymnax/Breakout-MinAtar --steps 100k", 3),
 }
+
+
+def best_on_open_grid(size: int = 10) -> float:
+    """The mean return of walking straight to the goal, which no policy can beat."""
+    stays, steps = 1 - 0.1 / size, [1.0]  # From each distance. The step from the goal counts.
+    for _ in range(2 * size):
+        steps.append(1 + stays * steps[-1] + (1 - stays) * steps[0])
+    return -statistics.mean(steps[row + column] for row in range(size) for column in range(size))
 
 
 def run_task(name: str, seed: int) -> str:
@@ -40,8 +62,10 @@ def run_task(name: str, seed: int) -> str:
         common = f"--seed {seed} --seeds {seeds} --eval-episodes 100 --quiet --json".split()
         words = [sys.executable, "-m", "canter", "train", algorithm, env, *common, *flags]
         returns = json.loads(subprocess.check_output([*words, "--out", folder]))["returns"]
+        logs = Path(folder).glob("seed-*/timing.csv")
+        seconds = max(float(log.read_text().split(",")[-1]) for log in logs)
     each = ", ".join(f"{value:.3g}" for value in returns)
-    return f"| `{command}` | **{statistics.median(returns):.3g}** | {each} |"
+    return f"| `{command}` | **{statistics.median(returns):.3g}** | {each} | {seconds:.0f} |"
 
 
 def main() -> None:
@@ -50,10 +74,11 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0, help="the first seed (default: 0)")
     options = parser.parse_args()
     print(f"{machine()}\n")
-    print("| `canter train` | Median return | Each seed |")
-    print("|---|--:|---|")
+    print("| `canter train` | Median return | Each seed | Seconds, slowest seed |")
+    print("|---|--:|---|--:|")
     for name in options.tasks or TASKS:
         print(run_task(name, options.seed), flush=True)
+    print(f"\nThe optimum of OpenGrid is {best_on_open_grid():.2f}.")
 
 
 if __name__ == "__main__":

@@ -116,7 +116,7 @@ def fit_model(
     entropy, kl = family.entropy(posterior), family.divergence(posterior, prior)
     flat = [x.reshape(*counted.shape, -1) for x in rows.observation]
     elements = sum(x.shape[-1] for x in flat)
-    means = losses | {
+    means: dict[str, Any] = losses | {
         "observation_loss": observation_losses,
         "kl": kl,
         "latent_entropy": entropy / family.count,
