@@ -15,8 +15,8 @@ from measure import machine
 
 GRID = "canter/OpenGrid-v0 --steps 50k --eval-episodes 10k"
 SMALL_V2 = (
-    "--memory-size 64 --hidden-sizes 128 128 --latents 16 --classes 16 --batch-size 16 "
-    "--window-length 16"
+    "--memory-size 128 --hidden-sizes 128 --prior-layers 1 --posterior-layers 1 --head-layers 1 "
+    "--latents 8 --classes 16 --batch-size 16 --window-length 8 --update-every 4"
 )
 TASKS = {  # A command, and its seeds.
     "cartpole": ("ppo CartPole-v1 --steps 200k", 5),

@@ -130,13 +130,12 @@ def dream(
     reject_unknown(settings, DreamSettings.fields(), "dream")
     chosen, place = DreamSettings(**settings), _path(out)
     check_destination(place)
-    if not isinstance(run, Run) or (env, env_args, wrappers) != (None, None, None):
-        run = load_run(_path(run), env=env, env_args=env_args, wrappers=wrappers)
-    model = run.world_model(chosen.model_seed)
-    futures = compare_futures(run.policy(chosen.model_seed), model, run.source, chosen)
-    draw_futures(
-        futures, ObservationSettings(image_layout=run.config.get("image_layout", "auto")), place
-    )
+    run = run if isinstance(run, Run) else load_run(run)
+    model, policy = run.world_model(chosen.model_seed), run.policy(chosen.model_seed)
+    config = run.configured(env=env, env_args=env_args, wrappers=wrappers)
+    futures = compare_futures(policy, model, config, chosen)
+    layout = ObservationSettings(image_layout=run.config.get("image_layout", "auto"))
+    draw_futures(futures, layout, place)
     return futures
 
 

@@ -14,7 +14,7 @@ from canter.errors import UsageError, suggest
 from canter.policy.policy import MAIN, Policy, read_policy
 from canter.policy.world_model import WorldModel, read_world_model
 from canter.training import directory
-from canter.training.config import read_toml
+from canter.training.config import Config, read_toml
 from canter.training.evaluation import Evaluation, evaluate_policies
 from canter.training.logs import read_log
 from canter.training.settings import RunSettings
@@ -42,6 +42,11 @@ class Run:
     @property
     def source(self) -> EnvSource:
         return EnvSource.from_text(self.config, **self._env_parts)
+
+    def configured(self, **env_parts: Any) -> Config:
+        """Its settings as objects. The keywords replace parts of its environment."""
+        given = {name: part for name, part in env_parts.items() if part is not None}
+        return Config.merge(self.config, {"algorithm": self._agent, **self._env_parts, **given})
 
     def _file(self, seed: int | None, name: str) -> Path:
         seed = self.seeds[0] if seed is None else seed

@@ -234,15 +234,24 @@ def test_windows_are_consecutive_and_new_ones_come_first(seed):
         assert preset == "v2" or fresh == [2 * t + n for t in range(1, 57, 4) for n in (0, 1)]
 
 
+def test_fresh_windows_stay_fresh_when_updates_are_rare():
+    agent, feed = feeder("v3-1m")
+    rows, store = episodes(np.zeros((31, 2))), windows.Store.empty(VECTOR, agent.settings)
+    for tick in range(3, 31, 3):
+        rollout = rollout_of(agent, jax.tree.map(lambda x: x[tick - 3 : tick + 1], rows))  # noqa: B023
+        store, drawn = feed(store._replace(queue=store.queue._replace(age=99)), rollout, KEY)
+    assert drawn.observation[0].min() // 2 == 30 - 10
+
+
 def test_learning_writes_memories_back():
     agent, _ = feeder("v3-1m")
     store = windows.Store.empty(VECTOR, agent.settings).add(
         rollout_of(agent, episodes([[0, 0]] * 9))
     )
-    new = windows.to_stored(jnp.full((3, 2, 1, 8), -0.5))
-    store = store.refresh(jnp.array([[1], [0]]), new, jnp.array([True, False]))
+    new = windows.to_stored(jnp.full((3, 3, 1, 8), -0.5).at[:, 2].set(0.25))
+    store = store.refresh(jnp.array([[1], [0], [3]]), new, jnp.array([True, False, True]))
     memory = store.read(agent.settings, jnp.arange(10)).memory[:, 0]
-    assert memory.tolist() == pytest.approx([0, 0, 0, -0.5, 0, -0.5, 0, -0.5, 0, 0], abs=1e-4)
+    assert memory.tolist() == pytest.approx([0, 0, 0, -0.5, 0, -0.5, 0, -0.5, 0, 0.25], abs=1e-4)
 
 
 def test_shares_of_a_job_add_up_on_one_device_or_two():

@@ -1,6 +1,8 @@
 import json
+import shutil
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 import toys
@@ -61,6 +63,10 @@ def test_a_belief_goes_on_from_a_file_that_stands_alone(run):
     assert np.array_equal(first, again) and not np.array_equal(first, other)
 
 
+def spoiled(env):
+    return gymnasium.wrappers.TransformReward(env, lambda _: np.nan)
+
+
 def test_mistakes_are_named(run):
     model, (seen, masks) = run.world_model(), play([6])
     belief = model.observe(seen, [6], action_masks=masks)
@@ -71,6 +77,11 @@ def test_mistakes_are_named(run):
         "0 is not an action of Discrete": lambda: model.imagine(belief, [0]),
         "5.5 is not an action": lambda: model.imagine(belief, [5.5]),
         "not the model's belief": lambda: model.imagine(None, [5]),
+        "model's belief": lambda: model.imagine(belief._replace(latents=belief.latents + 4), [5]),
+        "Put one step in brackets": lambda: model.imagine(belief, 5),
+        "seed takes": lambda: model.imagine(belief, [5], seed=-1),
+        "Choose another --out": lambda: canter.dream(run, run.path / "config.toml/dream.png"),
+        "At step 1.*NaN": lambda: canter.dream(run, "a.png", wrappers=[spoiled]),
         "a run of ppo, has no world model": lambda: tiny().world_model(),
         "not a Canter world model": lambda: canter.load_world_model(
             run.path / "seed-0/policy.safetensors"
@@ -92,6 +103,13 @@ def test_dream_draws_frames_and_curves(run):
     futures = canter.dream(run, "dream.gif", context=0)
     assert futures.rewards[0].tolist() == [0, 0, 50] and Image.open("dream.gif").n_frames == 3
     assert canter.dream(run, "dream.png").context == 2  # The episode is shorter than the context.
+
+
+def test_dream_follows_one_of_a_vector_and_clips_as_the_learner_did(run):
+    config = Path(shutil.copytree(run.path, "run"), "config.toml")
+    config.write_text(config.read_text().replace('reward_clip = "auto"', "reward_clip = 7"))
+    futures = canter.dream("run", "dream.png", env=gymnasium.vector.SyncVectorEnv([toys.Lamp] * 3))
+    assert futures.rewards[0].tolist() == [7]
 
 
 def test_v2_keeps_its_schedule_and_its_model_is_usable_too():

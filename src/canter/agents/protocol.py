@@ -37,6 +37,10 @@ class Simulator(eqx.Module):
     """All that a world model needs. A state is a memory and latents; a key of None is no noise."""
 
     @abc.abstractmethod
+    def accepts(self, memory: Any, latents: Any) -> bool:
+        """Whether these NumPy arrays could be the state of one episode."""
+
+    @abc.abstractmethod
     def observe(self, state: Any, action: Any, observation: Any, mask: Any, key: Any) -> Any:
         """The state at the observation that `action` led to. At a start, both of those are None."""
 

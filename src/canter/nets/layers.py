@@ -26,7 +26,7 @@ def _tanh_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[ja
 
 @jax.custom_jvp
 def _elu(x: jax.Array) -> jax.Array:
-    return jnp.where(x > 0, x, jnp.exp(x) - 1)
+    return jnp.where(x > 0, x, jnp.expm1(x))
 
 
 @_elu.defjvp

@@ -1,5 +1,6 @@
 """Checks what a user passes to a policy or a world model, and puts it in the agent's form."""
 
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -34,10 +35,11 @@ def checked_rows(
 
 def one_action(spec: EnvSpec, action: Any) -> np.ndarray:
     """[1, action_size], from an action as the environment accepts it."""
-    space, value = spec.action, np.asarray(action)
-    if value.dtype.kind in "biuf" and value.size == spec.action_size and np.isfinite(value).all():
-        flat = space.encode(value.reshape(1, -1).astype(np.float64))
-        sizes = np.array(spec.mask_parts)
-        if isinstance(space, Box) or ((flat % 1 == 0) & (flat >= 0) & (flat < sizes)).all():
+    space, sizes = spec.action, np.array(spec.mask_parts)
+    with contextlib.suppress(TypeError, ValueError):
+        value = np.asarray(action, np.float64).reshape(1, spec.action_size)
+        flat = space.encode(value)
+        listed = isinstance(space, Box) or ((flat % 1 == 0) & (flat >= 0) & (flat < sizes)).all()
+        if listed and np.isfinite(value).all():
             return flat.astype(spec.action_dtype)
     raise UsageError(f"{action!r} is not an action of {space}. Pass what the environment accepts.")

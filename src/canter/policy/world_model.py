@@ -33,7 +33,7 @@ class Dream:
     # In the environment's own units and layout; a Dict or a Tuple has an array under each key.
     # Zeros and ones come as chances, and a discrete entry as its likeliest value.
     observations: Any
-    rewards: np.ndarray
+    rewards: np.ndarray  # As the learner saw them: under `reward_clip`, clipped.
     continues: np.ndarray  # The chance that the step does not terminate the episode.
     action_masks: np.ndarray | None
     belief: Belief  # After the last action.
@@ -42,6 +42,18 @@ class Dream:
 @functools.partial(jax.jit, static_argnums=0)
 def _call(method: str, simulator: Simulator, seed: Any, *arguments: Any) -> Any:
     return getattr(simulator, method)(*arguments, None if seed is None else jax.random.key(seed))
+
+
+def _listed(name: str, items: Any) -> list[Any]:
+    if isinstance(items, Mapping) or not np.iterable(items):
+        raise UsageError(f"{name} takes a list with an entry per step. Put one step in brackets.")
+    return list(items)
+
+
+def _generator(seed: int | None) -> np.random.Generator | None:
+    if seed is not None and not (isinstance(seed, int | np.integer) and seed >= 0):
+        raise UsageError(f"seed takes a whole number from 0, not {seed!r}.")
+    return None if seed is None else np.random.default_rng(seed)
 
 
 class WorldModel:
@@ -60,14 +72,14 @@ class WorldModel:
         return _call(method, self._placed, seed, *arguments)
 
     def _state(self, belief: Belief) -> tuple[np.ndarray, ...]:
-        if not isinstance(belief, Belief) or belief.memory.shape != (self._agent.memory_size,):
+        if not (isinstance(belief, Belief) and self._simulator.accepts(*belief)):
             raise UsageError("This is not the model's belief. Pass what its `observe` returned.")
         return belief.memory[None], belief.latents[None]
 
     def observe(
         self,
-        observations: Sequence[Any],
-        actions: Sequence[Any] = (),
+        observations: Iterable[Any],
+        actions: Iterable[Any] = (),
         belief: Belief | None = None,
         *,
         action_masks: Sequence[Any] | None = None,
@@ -77,15 +89,16 @@ class WorldModel:
 
         To go on from a `belief` instead, give the action that led to each observation.
         """
+        observations, actions = _listed("observations", observations), _listed("actions", actions)
         needed = len(observations) - (belief is None)
-        if len(actions) != needed or not len(observations):
+        if len(actions) != needed or not observations:
             raise UsageError(
                 f"There are {len(observations)} observations and {len(actions)} actions. From an "
                 "episode's start, give one action fewer than observations; after a belief, as many."
             )
         if action_masks is not None and len(action_masks) != len(observations):
             raise UsageError("action_masks needs one mask for each observation.")
-        rng, spec = None if seed is None else np.random.default_rng(seed), self.spec
+        rng, spec = _generator(seed), self.spec
         state, remaining = None if belief is None else self._state(belief), iter(actions)
         for index, observation in enumerate(observations):
             entries = inputs.one_row(spec, observation, KIND)
@@ -99,9 +112,8 @@ class WorldModel:
 
     def imagine(self, belief: Belief, actions: Iterable[Any], *, seed: int | None = None) -> Dream:
         """Takes the `actions` in turn, and sees nothing."""
-        rng = None if seed is None else np.random.default_rng(seed)
-        state, steps = self._state(belief), []
-        for action in actions:
+        rng, state, steps = _generator(seed), self._state(belief), []
+        for action in _listed("actions", actions):
             state, step = self._run("imagine", rng, state, inputs.one_action(self.spec, action))
             steps.append(jax.device_get(step))
         if not steps:

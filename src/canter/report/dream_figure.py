@@ -2,6 +2,7 @@
 
 import functools
 import io
+import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -36,11 +37,16 @@ def check_destination(path: Path) -> None:
     if path.suffix.lower()[1:] not in FORMATS or path.is_dir():
         raise UsageError(f"Cannot draw to {path}. Name a file ending in .{', .'.join(FORMATS)}.")
     import_extra("matplotlib.figure", "report", "canter dream")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path.parent).close()
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}. Choose another --out.") from None
 
 
 def _colours(entry: Entry, picture: Picture, values: np.ndarray, real: np.ndarray) -> np.ndarray:
     """A stack shows its newest frame. Channels that are not red, green and blue get a hue each."""
-    x = values[:, -1] if entry.stack_padding or values.ndim == 5 else values
+    x = values[:, -1] if values.ndim == 5 or (entry.stack_padding and values.ndim == 4) else values
     x = x[..., None] if x.ndim == 3 else np.moveaxis(x, 1, -1) if picture.channels_first else x
     low, high = min(float(real.min()), 0), float(real.max())
     x = np.clip((x.astype(np.float32) - low) / (high - low or 1), 0, 1)
@@ -140,5 +146,4 @@ def draw_futures(futures: Futures, settings: ObservationSettings, path: Path) ->
         _animation(figure, films, futures.context, file)
     else:
         figure.savefig(file, format=kind)
-    path.parent.mkdir(parents=True, exist_ok=True)
     storage.write_whole(path, file.getvalue())

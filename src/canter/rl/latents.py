@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 
@@ -71,6 +72,9 @@ class CategoricalLatents:
         )
         return sum(x.astype(jnp.int32) for x in passed)  # type: ignore[return-value]
 
+    def is_code(self, x: np.ndarray) -> bool:
+        return x.dtype.kind == "i" and bool(np.isin(x, range(self.classes)).all())
+
     def expand(self, code: jax.Array) -> OneHot:
         return OneHot.of(code, self.size)
 
@@ -119,6 +123,9 @@ class GaussianLatents:
     def draw(self, outputs: jax.Array, noise: jax.Array | None) -> jax.Array:
         mean, std = self._moments(lax.stop_gradient(outputs))
         return mean if noise is None else mean + std * noise
+
+    def is_code(self, x: np.ndarray) -> bool:
+        return x.dtype.kind == "f" and bool(np.isfinite(x).all())
 
     def expand(self, code: jax.Array) -> jax.Array:
         return code

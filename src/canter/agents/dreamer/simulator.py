@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from canter.agents.dreamer.model import Model
 from canter.agents.protocol import Simulator
@@ -18,6 +19,12 @@ class DreamSimulator(Simulator):
 
     def _noise(self, key: jax.Array | None, memory: jax.Array) -> jax.Array | None:
         return None if key is None else self.model.filter.latents.noise(key, memory.shape[:1])
+
+    def accepts(self, memory: Any, latents: Any) -> bool:
+        follower = self.model.filter
+        if (memory.shape, latents.shape) != ((follower.memory_size,), (follower.latents.count,)):
+            return False
+        return bool(np.isfinite(memory).all() and follower.latents.is_code(latents))
 
     def observe(self, state: Any, action: Any, observation: Any, mask: Any, key: Any) -> Any:
         follower = self.model.filter

@@ -40,7 +40,8 @@ class Queue(NamedTuple):
     served: jax.Array  # Environments whose window of that age has had its turn.
 
     def grow(self, layout: Layout, ticks: int) -> Self:
-        return self._replace(age=jnp.minimum(self.age + ticks, layout.ticks - layout.behind))
+        """Drops the oldest windows if they come faster than updates take them."""
+        return self._replace(age=jnp.minimum(self.age, 2 * layout.ahead + 1) + ticks)
 
     def serve(self, replay: Replay, starts: jax.Array, length: int) -> tuple[Self, jax.Array]:
         """Puts waiting windows in the place of the first `starts`."""
@@ -91,8 +92,11 @@ class Store(NamedTuple):
     def refresh(self, starts: jax.Array, stored: jax.Array, used: jax.Array) -> Self:
         """Writes back the memories [T - 1, batches, N, size] of the rows after the `starts`."""
         replay = self.replay
-        where = jnp.where(
-            used[None, :, None], replay.window(starts, 1, len(stored) + 1), len(replay.extras)
-        )
-        table = replay.extras.at[where].set(stored, mode="drop")
+        where, beyond = replay.window(starts, 1, len(stored) + 1), len(replay.extras)
+        where = jnp.where(used[None, :, None], where, beyond).ravel()
+        # Windows overlap, and an accelerator would let any of a row's writers win.
+        order = jnp.argsort(where)
+        beaten = order[:-1], where[order[:-1]] == where[order[1:]]
+        where = where.at[beaten[0]].max(beyond * beaten[1])
+        table = replay.extras.at[where].set(stored.reshape(len(where), -1), mode="drop")
         return self._replace(replay=eqx.tree_at(lambda old: old.extras, replay, table))
