@@ -1,14 +1,18 @@
 # Each target makes its own virtual environment, and reuses it until pyproject.toml changes.
 PYTHON ?= python3
+PYTEST = .venv-test/bin/pytest -n auto --maxprocesses 8 --dist worksteal -q
 
-.PHONY: train test lint benchmark
+.PHONY: train test test-slow lint benchmark
 .PRECIOUS: .venv-%/installed
 
 train: .venv/installed
 	.venv/bin/canter train ppo CartPole-v1
 
 test: .venv-test/installed
-	.venv-test/bin/pytest -n auto --maxprocesses 8 --dist worksteal -q
+	$(PYTEST) -m 'not slow'
+
+test-slow: .venv-test/installed
+	$(PYTEST) -m slow
 
 lint: .venv-lint/installed
 	.venv-lint/bin/ruff check .

@@ -74,8 +74,11 @@ class ModelSettings(ObservationSettings):
     observation_weight: float = setting(1.0, "Weight of the observation's loss.", at_least=0)
     reward_weight: float = setting(1.0, "Weight of the reward's loss.", at_least=0)
     continue_weight: float = setting(1.0, "Weight of the loss on endings.", at_least=0)
-    recall_weight: float = setting(
-        0.5, "Trains the memory to keep past surprises. 0: not at all.", at_least=0, traced=False
+    recall_weight: float | None = setting(
+        None,
+        "Trains the memory to keep past surprises. Auto: 0.5, or 0 with a grid or an image.",
+        at_least=0,
+        traced=False,
     )
     recall_decay: float = setting(
         0.95, "How a surprise fades with each step.", at_least=0, at_most=1
@@ -227,6 +230,7 @@ class Dreamer(ModelSettings, Algorithm):
             memory_size=128,
             hidden_sizes=(128, 128) if pictures else (64, 64),
             latents=16,
+            recall_weight=0 if pictures else 0.5,
             classes=16 if pictures else 8,
             bin_limit=round(math.log(longest)) if self.normalize_rewards else 20,
             warmup_steps=min(500, steps // 10),
