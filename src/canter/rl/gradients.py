@@ -1,6 +1,7 @@
 """Gradients: clipped, and found in pieces that stay in a CPU's cache and share its cores."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -15,9 +16,11 @@ from canter.settings import divisor_near
 PIECE_ROWS = 256
 
 
-def piece_count(rows: int, wanted: int = PIECE_ROWS) -> int:
-    """Into how many equal pieces, of about `wanted` each, to cut `rows`."""
-    return divisor_near(rows, rows / wanted) if devices.on_cpu() else 1
+def in_pieces(tree: Any, axes: int, rows: int = PIECE_ROWS) -> Any:
+    """Regroups the first `axes` of each array as [pieces, about `rows`]."""
+    total = math.prod(jax.tree.leaves(tree)[0].shape[:axes])
+    count = divisor_near(total, total / rows) if devices.on_cpu() else 1
+    return jax.tree.map(lambda x: x.reshape(count, total // count, *x.shape[axes:]), tree)
 
 
 def clip_by_norm(gradient: Any, limit: jax.Array | float) -> Any:

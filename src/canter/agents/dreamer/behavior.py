@@ -12,6 +12,7 @@ from canter.agents.protocol import Actor
 from canter.nets.encoders import Preprocessor
 from canter.nets.stacks import Input, Stack
 from canter.rl.distributions import Distribution, distribution, draw_noise, output_size
+from canter.rl.gradients import in_pieces
 from canter.rl.losses import policy_gradient
 from canter.rl.moments import over
 from canter.rl.returns import lambda_returns
@@ -136,7 +137,9 @@ def judge(
         return *model.outcome(*row), value, slow
 
     rows = (dream.memory, dream.code, jnp.roll(dream.code, 1, 0))
-    reward, chance, value, slow = lax.map(look, rows)
+    reward, chance, value, slow = (
+        x.reshape(-1, len(last)) for x in lax.map(look, in_pieces(rows, 2))
+    )
     return verdict_on(settings, reward, chance, value, slow, last)
 
 

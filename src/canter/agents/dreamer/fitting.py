@@ -12,7 +12,7 @@ from canter.agents.dreamer.windows import Windows
 from canter.agents.protocol import Tally
 from canter.nets.encoders import Preprocessor
 from canter.nets.stacks import Input
-from canter.rl.gradients import PIECE_ROWS, piece_count, sum_of_pieces
+from canter.rl.gradients import PIECE_ROWS, in_pieces, sum_of_pieces
 from canter.rl.latents import OneHot, balanced_divergence
 from canter.rl.losses import bernoulli_loss
 
@@ -48,9 +48,8 @@ def _decode(
         losses: Any = sum(reading.loss(*pair) for reading, *pair in parts)
         return jnp.sum(weight * losses), losses
 
-    count = piece_count(weight.size, PICTURE_ROWS if any(model.decoder.pictures) else PIECE_ROWS)
-    rows = ((memory, value), (code, inputs, weight))
-    pieces = jax.tree.map(lambda x: x.reshape(count, -1, *x.shape[2:]), rows)
+    rows = PICTURE_ROWS if any(model.decoder.pictures) else PIECE_ROWS
+    pieces = in_pieces(((memory, value), (code, inputs, weight)), 2, rows)
     total, losses = sum_of_pieces(loss, model.decoder, *pieces)
     return total, losses.reshape(weight.shape)
 

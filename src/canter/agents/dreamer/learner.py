@@ -26,7 +26,7 @@ from canter.agents.protocol import Tally
 from canter.nets.encoders import Preprocessor
 from canter.nets.stacks import randomize
 from canter.rl import schedules
-from canter.rl.gradients import piece_count, sum_of_pieces
+from canter.rl.gradients import in_pieces, sum_of_pieces
 from canter.rl.returns import generalized_advantages
 from canter.rl.scalars import Point
 from canter.rows import TimeStep
@@ -58,11 +58,6 @@ class Lesson(NamedTuple):
     verdict: Verdict
 
 
-def _by_step(tree: Any) -> Any:
-    """Makes a piece of each step of each piece."""
-    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), tree)
-
-
 @dataclass(frozen=True)
 class Learner:
     """Each of `shares` takes some of the batch's windows, and its gradients are their part."""
@@ -83,7 +78,6 @@ class Learner:
     def imagine(self, state: LearnerState, starts: Any, rows: TimeStep, key: jax.Array) -> Lesson:
         """From the memories and codes [T, N, ...] of these `rows`."""
         settings, (model, policy, critic) = self.settings, state.weights
-        count = piece_count(rows.last.size)
 
         def piece(inputs: Any) -> Lesson:
             start, rows, key = inputs
@@ -93,8 +87,8 @@ class Learner:
             verdict = behavior.judge(settings, model, (critic, state.target), dream, rows.last)
             return Lesson(dream._replace(memory=dream.memory[:-1], code=dream.code[:-1]), verdict)
 
-        pieces = jax.tree.map(lambda x: x.reshape(count, -1, *x.shape[2:]), (starts, rows))
-        return lax.map(piece, (*pieces, jax.random.split(key, count)))
+        starts, rows = in_pieces((starts, rows), 2)
+        return lax.map(piece, (starts, rows, jax.random.split(key, len(rows.last))))
 
     def model_and_critic_loss(
         self, free: tuple[Model, ScalarHead], state: LearnerState, windows: Windows, key: jax.Array
@@ -116,7 +110,7 @@ class Learner:
             losses = critic_losses(settings, critic.form, outputs, verdict)
             return jnp.sum(verdict.weight * losses), None
 
-        total = sum_of_pieces(imagined_loss, critic, None, _by_step(lesson))[0]
+        total = sum_of_pieces(imagined_loss, critic, None, in_pieces(lesson, 3))[0]
         means = {"model_loss": fit.loss, "critic_loss": total / lesson.verdict.weight.size}
         loss, real = fit.loss + means["critic_loss"], counted & ~rows.last
         first = jax.tree.map(lambda x: x[:, 0].reshape(real.shape), lesson.verdict)
@@ -145,7 +139,7 @@ class Learner:
             losses = actor_losses(self.settings, choices, action, verdict, divisor)
             return jnp.sum(verdict.weight * losses), jnp.sum(verdict.weight * choices.entropy())
 
-        total, entropies = sum_of_pieces(piece_loss, policy, None, _by_step(lesson))
+        total, entropies = sum_of_pieces(piece_loss, policy, None, in_pieces(lesson, 3))
         weight = lesson.verdict.weight
         mean = total / weight.size
         metrics = {"entropy": Tally(entropies.sum(), weight.sum())}
