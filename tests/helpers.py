@@ -31,6 +31,7 @@ DREAMER = {
     "window_length": 8,
     "imagined_rows": 4,
     "horizon": 6,
+    "recall_weight": 0.3,
     "recall_decay": 0.99,
     "update_every": 8,
     "replay_capacity": 2000,

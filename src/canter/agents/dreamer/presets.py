@@ -79,6 +79,7 @@ V3 = {
     "update_every": 32,
     "batch_size": 16,
     "window_length": 64,
+    "free_nats": 1,
     "entropy_coef": 3e-4,
     "learning_rate": 4e-5,
     "learning_rate_warmup": 1000,

@@ -70,13 +70,15 @@ class ModelSettings(ObservationSettings):
     kl_base_weight: float = setting(
         0.0, "Moves the posterior to a uniform or standard distribution.", at_least=0
     )
-    free_nats: float = setting(1.0, "The first two cost nothing below this.", at_least=0)
+    free_nats: float | None = setting(
+        None, "The first two cost nothing below this. Auto: 0.1, or 1 with a picture.", at_least=0
+    )
     observation_weight: float = setting(1.0, "Weight of the observation's loss.", at_least=0)
     reward_weight: float = setting(1.0, "Weight of the reward's loss.", at_least=0)
     continue_weight: float = setting(1.0, "Weight of the loss on endings.", at_least=0)
     recall_weight: float | None = setting(
         None,
-        "Trains the memory to keep past surprises. Auto: 0.5, or 0 with a grid or an image.",
+        "Trains the memory to keep past surprises. Auto: 0.1, or 0 with a grid or an image.",
         at_least=0,
         traced=False,
     )
@@ -178,7 +180,9 @@ class Dreamer(ModelSettings, Algorithm):
         True, "Divide advantages by the range of the middle 90% of returns, if it is over 1."
     )
     policy_weight: float = setting(1.0, "Weight of the policy gradient.", at_least=0)
-    entropy_coef: float = setting(1e-2, "Weight of the bonus for a varied policy.", at_least=0)
+    entropy_coef: float | None = setting(
+        None, "The bonus for a varied policy. Auto: 0.003, or 0.01 with a picture.", at_least=0
+    )
     actor_output_scale: float = setting(
         0.01, "Scales the actor's last weights at the start.", at_least=0, traced=False
     )
@@ -230,7 +234,9 @@ class Dreamer(ModelSettings, Algorithm):
             memory_size=128,
             hidden_sizes=(128, 128) if pictures else (64, 64),
             latents=16,
-            recall_weight=0 if pictures else 0.5,
+            recall_weight=0 if pictures else 0.1,
+            free_nats=1 if pictures else 0.1,
+            entropy_coef=1e-2 if pictures else 3e-3,
             classes=16 if pictures else 8,
             bin_limit=round(math.log(longest)) if self.normalize_rewards else 20,
             warmup_steps=min(500, steps // 10),
