@@ -99,6 +99,7 @@ def test_schedules_follow_real_steps():
         (lambda: toys.Picture((10, 10, 4), np.uint8, 9, 0), {}),
     ],
 )
+@pytest.mark.slow
 def test_two_cores_give_the_results_of_one(env, settings, monkeypatch):
     def run(lanes):
         monkeypatch.setattr(devices, "available_lanes", lambda: lanes)

@@ -82,6 +82,7 @@ def test_a_policy_carries_its_preprocessing_to_a_new_process(learn):
 
 
 @pytest.mark.parametrize("env", [toys.Shifted, toys.ShiftedMany, toys.Switches])
+@pytest.mark.slow
 def test_discrete_spaces_keep_their_start_shape_and_dtype(learn, env):
     run = learn(env)
     assert run.returns == [1]
@@ -98,6 +99,7 @@ UNBOUNDED = {"low": (-np.inf, 0), "high": (np.inf, np.inf), "best": (-1.5, 2), "
     [*((name, {}) for name in CONTINUOUS), ("ppo", UNBOUNDED), ("a2c", UNBOUNDED)],
     indirect=["learn"],
 )
+@pytest.mark.slow
 def test_actions_stay_in_bounds_and_find_the_best(learn, bounds):
     env = toys.Bounded(**bounds)
     action = learn(lambda: toys.Bounded(**bounds), steps=20_000).policy().act([1])[0]
@@ -118,6 +120,7 @@ def test_infinite_bounds_are_otherwise_refused(learn):
         learn(lambda: toys.Bounded(**UNBOUNDED))
 
 
+@pytest.mark.slow
 def test_mixed_dtypes(learn):
     assert learn(toys.Mixed, image_channels=(4, 4, 4), image_features=8, steps=5000).returns == [1]
 
@@ -135,11 +138,13 @@ def test_mixed_dtypes(learn):
     ],
 )
 @pytest.mark.parametrize("learn", ["ppo"], indirect=True)  # All agents share the encoder.
+@pytest.mark.slow
 def test_every_layout_of_picture_learns(learn, shape, dtype, high, axis):
     small = {"image_channels": (8, 8, 8), "image_features": 32, "learning_rate": 1e-3}
     assert learn(lambda: toys.Picture(shape, dtype, high, axis), steps=600, **small).returns == [1]
 
 
+@pytest.mark.slow
 def test_pictures_learn(learn):
     small = {"image_channels": (8, 8, 8), "image_features": 32}
     assert learn(
@@ -178,7 +183,9 @@ def test_a_seed_is_the_same_alone_and_in_a_group(learn):
     assert results(group, 4) == results(learn(POLE, seed=4), 4) != results(group, 5)
 
 
-@pytest.mark.parametrize(("env", "recurrent"), [(POLE, False), ("Acrobot-v1", True)])
+@pytest.mark.parametrize(
+    ("env", "recurrent"), [(POLE, False), pytest.param("Acrobot-v1", True, marks=pytest.mark.slow)]
+)
 def test_resuming_is_exact(learn, env, recurrent):
     broken = learn(env, recurrent=recurrent, callback=lambda seed, step, *_: step > 2500)
     assert broken.metrics()["step"][-1] < 3000

@@ -112,6 +112,7 @@ def test_dream_follows_one_of_a_vector_and_clips_as_the_learner_did(run):
     assert futures.rewards[0].tolist() == [7]
 
 
+@pytest.mark.slow
 def test_v2_keeps_its_schedule_and_its_model_is_usable_too():
     sizes = {name: DREAMER[name] for name in DREAMER.keys() & V2.keys()}
     sizes |= {"update_every": 10, "posterior_layers": 1, "head_layers": 1, "grid_channels": 4}

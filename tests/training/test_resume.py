@@ -47,6 +47,7 @@ def logged():
 @pytest.mark.parametrize(
     ("env", "more"), [(POLE, {"seeds": 2}), ("CartPole-v1", {"env_workers": 1})]
 )
+@pytest.mark.slow
 def test_kills_at_any_moment_change_nothing(launch, env, more):
     settings = TINY | more | {"steps": 60_000, "log_every": 100, "checkpoint_every": 0}
     saving = CHECKPOINT.with_name(CHECKPOINT.name + ".partial")
