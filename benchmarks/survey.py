@@ -20,6 +20,7 @@ def made_up(steps: int, **args: Any) -> dict[str, Any]:
     return {"env": MADE_UP, "steps": steps, "env_args": args}
 
 
+DREAMER = {"algorithm": "dreamer", "warmup_steps": 500}
 CASES = {
     "long": ("PPO, JAX CartPole, 30M steps", {"env": POLE, "steps": 30_000_000}),
     "acrobot": ("JAX Acrobot", {"env": "canter/Acrobot-v1", "steps": 2_000_000}),
@@ -46,6 +47,12 @@ CASES = {
     "default-memory": ("Default `dqn --recurrent`", default(POLE, 100_000) | {"recurrent": True}),
     "default-minatar": ("Default `dqn`, MinAtar", default("gymnax/Breakout-MinAtar", 60_000)),
     "default-pong": ("Default `dqn`, Pong", default("ALE/Pong-v5", 4000)),
+    "dreamer": ("Default `dreamer`, Gymnasium CartPole", default("CartPole-v1", 5000) | DREAMER),
+    "dreamer-minatar": ("The same, MinAtar", default("gymnax/Breakout-MinAtar", 3000) | DREAMER),
+    "dreamer-pong": (
+        "The same, Pong, with its largest replay",
+        default("ALE/Pong-v5", 900) | DREAMER | {"replay_capacity": 136_000},
+    ),
 }
 
 
