@@ -115,6 +115,7 @@ def test_dream_follows_one_of_a_vector_and_clips_as_the_learner_did(run):
 @pytest.mark.slow
 def test_v2_keeps_its_schedule_and_its_model_is_usable_too():
     sizes = {name: DREAMER[name] for name in DREAMER.keys() & V2.keys()}
+    sizes["replay_capacity"] = 30_000  # It keeps the random steps, which alone try waiting.
     sizes |= {"update_every": 10, "posterior_layers": 1, "head_layers": 1, "grid_channels": 4}
     rates = dict.fromkeys(("learning_rate", "actor_learning_rate", "critic_learning_rate"), 5e-3)
     copies = []
