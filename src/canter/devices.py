@@ -85,7 +85,7 @@ def release_compiler_memory() -> None:
 
 @dataclass(frozen=True)
 class Lanes:
-    """One seed's `wanted` lanes, on `count` devices. Results do not depend on the count."""
+    """One seed's `wanted` lanes, on `count` devices. Only `add_up` rounds by the count."""
 
     wanted: int = 1
     count: int = 1
@@ -147,7 +147,7 @@ class Lanes:
             stacked = jax.tree.map(lambda table, x: table.at[share].set(x), carry[1], kept)
             return carry[0] + ravel_pytree(part)[0], stacked
 
-        # The loop's bounds are hidden, so that one device and two compile the same body.
+        # The loop's bounds are hidden, so that one device does not unroll it.
         first = lax.axis_index(_AXIS) if self.count > 1 else jnp.int32(0)
         begin, end = lax.optimization_barrier((first, first + self.wanted // self.count))
         zeros, unravel = ravel_pytree(jax.tree.map(jnp.zeros_like, summed))

@@ -94,6 +94,11 @@ class Agent(eqx.Module):
         """How many cores `Context.side_by_side` can keep busy."""
         return 1
 
+    @property
+    def spreads(self) -> bool:
+        """Whether its lanes may have a device each. Otherwise one device plays them in turn."""
+        return True
+
     @abc.abstractmethod
     def init(self, key: jax.Array) -> Any:
         """The state: any pytree of arrays."""

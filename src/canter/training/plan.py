@@ -1,4 +1,4 @@
-"""How a run will use this machine. None of it changes results."""
+"""How a run will use this machine. Beyond `Lanes.add_up`'s rounding, none of it changes results."""
 
 from dataclasses import dataclass
 
@@ -108,7 +108,8 @@ def make_plan(config: Config, environment: Environment) -> Plan:
     if stepper.on_host and not workers:
         threads = 1  # Python environments in one process would only take turns.
     wanted = min(agent.lanes, devices.MAX_LANES) if devices.on_cpu() else 1
-    lanes = Lanes(wanted, min(wanted, devices.available_lanes()) if threads == 1 else 1)
+    spread = threads == 1 and agent.spreads
+    lanes = Lanes(wanted, min(wanted, devices.available_lanes()) if spread else 1)
     program = compile_program(stepper, agent, lanes)
 
     room = _check_room(agent, program.bytes * lanes.count)

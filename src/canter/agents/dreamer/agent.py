@@ -19,6 +19,7 @@ from canter.rl.moments import Moments, observe_rewards, reward_unit
 from canter.rows import Rollout, TimeStep
 
 DOUBLED_BYTES, DOUBLED_MEMORY = 4 * 10**8, 2048  # The largest replay and core for two lanes.
+SPREAD_ROWS = 1024
 
 
 class State(NamedTuple):
@@ -41,6 +42,11 @@ class DreamerAgent(Agent):
         small = settings.replay_capacity * settings.row_bytes(self.spec) <= DOUBLED_BYTES
         small &= settings.memory_size <= DOUBLED_MEMORY
         return 2 if small and settings.batch_size % 2 == 0 and devices.on_cpu() else 1
+
+    @property
+    def spreads(self) -> bool:
+        """Two devices may round otherwise than one, so only the presets' large batches take two."""
+        return bool(self.settings.batch_size * self.settings.window_length >= SPREAD_ROWS)
 
     def init(self, key: jax.Array) -> State:
         spec, settings = self.spec, self.settings
