@@ -42,8 +42,10 @@ def test_every_agent_is_here():
 
 
 @pytest.mark.parametrize(("terminated", "truncated"), [(False, True), (True, False), (True, True)])
-def test_a_time_limit_is_not_an_ending(learn, terminated, truncated):
-    run = learn(lambda: toys.Steady(terminated, truncated), steps=40_000)
+def test_a_time_limit_is_not_an_ending(learn, request, terminated, truncated):
+    # The default's weight. The tiny model's higher one blurs what it imagines past the limit.
+    usual = {"recall_weight": 0.1} if "dreamer" in request.node.name else {}
+    run = learn(lambda: toys.Steady(terminated, truncated), steps=40_000, **usual)
     values = [column[-1] for name, column in run.metrics().items() if VALUE.fullmatch(name)]
     assert values == pytest.approx(
         [3.1 if terminated else 10] * max(len(values), 1), abs=1.1 if terminated else 0.3
