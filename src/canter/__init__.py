@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from canter.agents.algorithm import Algorithm
     from canter.agents.dqn.settings import DQN
     from canter.agents.dreamer.settings import Dreamer
+    from canter.agents.option_critic.settings import OptionCritic
     from canter.agents.protocol import Actor, Agent, Context, Tally
     from canter.agents.tandem.performance import relative_performance
     from canter.agents.tandem.settings import Tandem
@@ -46,6 +47,7 @@ __all__ = [
     "Evaluation",
     "Interrupted",
     "JaxEnv",
+    "OptionCritic",
     "Policy",
     "Run",
     "Tally",
@@ -71,6 +73,7 @@ _HOMES = {
     "agents.protocol": ("Actor", "Agent", "Context", "Tally"),
     "agents.dqn.settings": ("DQN",),
     "agents.dreamer.settings": ("Dreamer",),
+    "agents.option_critic.settings": ("OptionCritic",),
     "agents.tandem.performance": ("relative_performance",),
     "agents.tandem.settings": ("Tandem",),
     "api": (

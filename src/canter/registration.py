@@ -15,6 +15,7 @@ NATIVE_ENVS = {  # id: (class, time limit)
     "canter/MountainCar-v0": ("mountain_car:MountainCar", 200),
     "canter/MountainCarContinuous-v0": ("mountain_car:MountainCarContinuous", 999),
     "canter/OpenGrid-v0": ("open_grid:OpenGrid", None),
+    "canter/FourRooms-v0": ("four_rooms:FourRooms", 1000),
 }
 
 

@@ -9,6 +9,7 @@ from pytest import approx
 
 import canter
 from canter import devices
+from canter.agents.actor_critic.update import Thoughts
 from canter.envs.describe import describe
 from canter.rows import Rollout, TimeStep
 
@@ -39,7 +40,10 @@ def one_update(algorithm):
     observation, never = jnp.array([0.5, 1, 1.5, 2]).reshape(4, 1, 1), jnp.zeros((4, 1), bool)
     rows = TimeStep((observation,), None, jnp.arange(4.0)[:, None], never, never, never)
     rollout = Rollout(
-        rows, jnp.ones((3, 1, 1), jnp.int32), (jnp.zeros((3, 1, 2)), None), jnp.zeros((1, 0))
+        rows,
+        jnp.ones((3, 1, 1), jnp.int32),
+        Thoughts(jnp.zeros((3, 1, 2)), None),
+        jnp.zeros((1, 0)),
     )
     context = canter.Context(jax.random.key(0), 0.0, devices.Lanes().side_by_side)
     state, metrics = jax.jit(lambda state: agent.learn(state, rollout, context))(state)

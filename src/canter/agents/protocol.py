@@ -33,6 +33,18 @@ class Actor(eqx.Module):
         """
 
 
+class OptionActor(Actor):
+    """An actor that follows one of several options at a time, and keeps it in its memory."""
+
+    @abc.abstractmethod
+    def running(self, memory: Any) -> tuple[Any, Any]:
+        """From the memory after an action: the option that took it, and its steps so far."""
+
+    @abc.abstractmethod
+    def survey(self, observation: tuple[jax.Array, ...], memory: jax.Array) -> tuple[Any, Any]:
+        """Each option's best action [N, options, action_size], and its chance of stopping."""
+
+
 class Simulator(eqx.Module):
     """All that a world model needs. A state is a memory and latents; a key of None is no noise."""
 

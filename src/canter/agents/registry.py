@@ -4,6 +4,7 @@ from canter.agents.actor_critic.settings import A2C, PPO
 from canter.agents.algorithm import Algorithm
 from canter.agents.dqn.settings import DQN
 from canter.agents.dreamer.settings import Dreamer
+from canter.agents.option_critic.settings import OptionCritic
 from canter.agents.tandem.settings import Tandem
 from canter.errors import UsageError, suggest
 from canter.imports import import_object
@@ -13,6 +14,7 @@ BUILT_IN: dict[str, type[Algorithm]] = {
     "a2c": A2C,
     "dqn": DQN,
     "tandem": Tandem,
+    "option-critic": OptionCritic,
     "dreamer": Dreamer,
 }
 

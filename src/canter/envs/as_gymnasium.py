@@ -9,12 +9,12 @@ import numpy as np
 from gymnasium import spaces
 
 from canter.envs import native
-from canter.envs.jax_env import JaxEnv
+from canter.envs.jax_env import JaxEnv, reset_at
 
 
-def as_gymnasium(env: JaxEnv) -> gymnasium.Env[Any, Any]:
+def as_gymnasium(env: JaxEnv, training_step: int | None = None) -> gymnasium.Env[Any, Any]:
     limit = getattr(env, "max_episode_steps", None)
-    adapter = Adapter(env)
+    adapter = Adapter(env, training_step)
     return gymnasium.wrappers.TimeLimit(adapter, limit) if limit and limit > 0 else adapter
 
 
@@ -23,9 +23,9 @@ def make_native(target: str, render_mode: None = None, **args: Any) -> gymnasium
     return Adapter(native.build(target, **args))
 
 
-def _reset(env: JaxEnv, seed: jax.Array) -> Any:
+def _reset(env: JaxEnv, seed: jax.Array, training_step: Any) -> Any:
     key, episode_key = jax.random.split(jax.random.key(seed))
-    return episode_key, env.reset(key)
+    return episode_key, reset_at(env, key, training_step)
 
 
 def _step(env: JaxEnv, episode_key: jax.Array, state: Any, action: Any) -> Any:
@@ -37,7 +37,8 @@ _shared = jax.jit(_reset, static_argnums=0), jax.jit(_step, static_argnums=0)
 
 
 class Adapter(gymnasium.Env[Any, Any]):
-    def __init__(self, env: JaxEnv) -> None:
+    def __init__(self, env: JaxEnv, training_step: int | None = None) -> None:
+        self._training_step = None if training_step is None else np.float32(training_step)
         self.observation_space = copy.deepcopy(env.observation_space)
         self.action_space = copy.deepcopy(env.action_space)
         self.state: Any = None
@@ -50,7 +51,8 @@ class Adapter(gymnasium.Env[Any, Any]):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        self._key, result = self._reset(self.np_random.integers(2**31, dtype=np.int32))
+        drawn = self.np_random.integers(2**31, dtype=np.int32)
+        self._key, result = self._reset(drawn, self._training_step)
         self.state, observation, info = result
         return _to_numpy(self.observation_space, observation), jax.tree.map(np.array, info)
 

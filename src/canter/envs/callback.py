@@ -74,7 +74,9 @@ class HostStepper:
     def init(self, key: Array) -> Array:
         return jnp.int32(0)
 
-    def prepare(self, state: Array, handle: Array, key: Array, ticks: int) -> tuple[Array, None]:
+    def prepare(
+        self, state: Array, handle: Array, key: Array, ticks: int, training_step: Array
+    ) -> tuple[Array, None]:
         return handle, None
 
     def step(self, state: Array, last: Array, action: Array, inputs: None) -> tuple[Any, TimeStep]:

@@ -135,7 +135,7 @@ class HostBatch:
             shard.call("abandon", ~same[part])
         return ~same & ~rows.last
 
-    def begin(self, first_episode: int) -> TimeStep:
+    def begin(self, first_episode: int, training_step: int) -> TimeStep:
         for shard, _ in self._shards:
             shard.call("begin", first_episode)
         return self._rows()

@@ -26,7 +26,8 @@ class JaxEnv(Protocol):
     """One environment as two pure functions. Canter batches them and resets after an ending.
 
     An attribute `max_episode_steps`, if there is one, truncates episodes. An action mask goes in
-    `info["action_mask"]` or in the key `action_mask` of a Dict observation.
+    `info["action_mask"]` or in the key `action_mask` of a Dict observation. If `reset` has the
+    parameter `training_step`, it is told the run's steps so far, so that the task can change.
     """
 
     @property
@@ -51,13 +52,19 @@ def _expect(result: Any, method: str, names: str) -> Any:
     return result
 
 
+def reset_at(env: JaxEnv, key: Array, training_step: Any) -> Any:
+    wanted = "training_step" in inspect.signature(env.reset).parameters
+    return env.reset(key, **{"training_step": training_step} if wanted else {})
+
+
 def describe_jax(env: JaxEnv, keys: Sequence[str]) -> EnvSpec:
     """The environment's spec, after tracing it once to see that it keeps to the protocol."""
     spec = describe(env.observation_space, env.action_space, keys)
     key = jax.random.key(0)
     if "seed" in inspect.signature(env.reset).parameters:  # Gymnasium's API without its class.
         _expect(None, "reset(key)", "state, observation, info")
-    reset = _expect(jax.eval_shape(env.reset, key), "reset(key)", "state, observation, info")
+    reset = jax.eval_shape(functools.partial(reset_at, env), key, np.float32(0))
+    reset = _expect(reset, "reset(key)", "state, observation, info")
     spec = replace(spec, masked=bool(spec.mask_parts) and find_mask(*reset[1:]) is not None)
     jax.eval_shape(JaxStepper(env, spec, 1).init, key)
     return spec
@@ -96,8 +103,8 @@ class JaxStepper:
         scalars = (jnp.reshape(x, ()).astype(d) for x, d in zip(rest, dtypes, strict=True))
         return TimeStep(tuple(entries), mask, *scalars)
 
-    def reset_one(self, key: Array) -> tuple[Any, TimeStep]:
-        state, observation, info = self.env.reset(key)
+    def reset_one(self, key: Array, training_step: Array) -> tuple[Any, TimeStep]:
+        state, observation, info = reset_at(self.env, key, training_step)
         return (state, jnp.int32(0)), self._row(observation, info, 0, True, False, False)
 
     def step_one(self, state: Any, action: Array, key: Array) -> tuple[Any, TimeStep, Array]:
@@ -118,7 +125,7 @@ class JaxStepper:
         # The first tick resets, so only shapes and types matter. One step settles the types.
         def one(key: Array) -> Any:
             action = jnp.zeros(self.spec.action_size, self.spec.action_dtype)
-            return self.step_one(self.reset_one(key)[0], action, key)[0]
+            return self.step_one(self.reset_one(key, jnp.float32(0))[0], action, key)[0]
 
         def blank(shape: Any) -> Array:
             is_key = jax.dtypes.issubdtype(shape.dtype, jax.dtypes.prng_key)
@@ -127,27 +134,33 @@ class JaxStepper:
 
         return jax.tree.map(blank, jax.eval_shape(one, key))
 
-    def prepare(self, state: Any, handle: Array, key: Array, ticks: int) -> tuple[Any, Any]:
+    def prepare(
+        self, state: Any, handle: Array, key: Array, ticks: int, training_step: Array
+    ) -> tuple[Any, Any]:
+        reset = functools.partial(self.reset_one, training_step=training_step)
         keys = jax.random.split(key, (ticks, self.count))  # A tick resets or steps, never both.
-        shapes = jax.tree.leaves(jax.eval_shape(self.reset_one, key))
+        shapes = jax.tree.leaves(jax.eval_shape(reset, key))
         size = keys.size * sum(shape.size * shape.dtype.itemsize for shape in shapes)
-        fresh = jax.vmap(jax.vmap(self.reset_one))(keys) if size <= PREPARED_BYTES else None
-        return state, (keys, fresh)
+        fresh = jax.vmap(jax.vmap(reset))(keys) if size <= PREPARED_BYTES else None
+        return state, (keys, fresh, jnp.full(ticks, training_step))
 
     def step(self, state: Any, last: Array, action: Array, inputs: Any) -> tuple[Any, TimeStep]:
+        keys, fresh, training_step = inputs
+
         def one(state: Any, last: Array, action: Array, key: Array, fresh: Any) -> Any:
-            fresh, pick = fresh or self.reset_one(key), functools.partial(jnp.where, last)
+            fresh = fresh or self.reset_one(key, training_step)
+            pick = functools.partial(jnp.where, last)
             # Every environment takes a step, but none from an ended state, where it might hang.
             moved = self.step_one(jax.tree.map(pick, fresh[0], state), action, key)[:2]
             return jax.tree.map(pick, fresh, moved)
 
-        return jax.vmap(one)(state, last, action, *inputs)
+        return jax.vmap(one)(state, last, action, keys, fresh)
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _begin(stepper: JaxStepper, seeds: Array) -> tuple[Any, TimeStep]:
+def _begin(stepper: JaxStepper, seeds: Array, training_step: Array) -> tuple[Any, TimeStep]:
     keys = jax.vmap(jax.random.key)(seeds)
-    state, rows = jax.vmap(stepper.reset_one)(keys)
+    state, rows = jax.vmap(stepper.reset_one, (0, None))(keys, training_step)
     like = jax.eval_shape(stepper.init, keys[0])
     settled = jax.tree.map(
         lambda x, to: x if x.dtype == to.dtype else x.astype(to.dtype), state, like
@@ -184,9 +197,11 @@ class JaxBatch:
     def restore(self, snapshot: Mapping[str, np.ndarray], rows: TimeStep) -> np.ndarray:
         return np.zeros(self._stepper.count, bool)
 
-    def begin(self, first_episode: int) -> TimeStep:
+    def begin(self, first_episode: int, training_step: int) -> TimeStep:
         seeds = [self._seeds(first_episode + index) for index in range(self._stepper.count)]
-        self._playing, rows = _begin(self._stepper, np.array(seeds, np.int32))
+        self._playing, rows = _begin(
+            self._stepper, np.array(seeds, np.int32), np.float32(training_step)
+        )
         return jax.tree.map(np.asarray, rows)
 
     def advance(self, action: np.ndarray) -> tuple[TimeStep, np.ndarray]:

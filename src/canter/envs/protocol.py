@@ -45,7 +45,9 @@ class Stepper(Protocol):
     def init(self, key: Array) -> Any:
         """The state before the first tick."""
 
-    def prepare(self, state: Any, handle: Array, key: Array, ticks: int) -> tuple[Any, Any]:
+    def prepare(
+        self, state: Any, handle: Array, key: Array, ticks: int, training_step: Array
+    ) -> tuple[Any, Any]:
         """The state for a rollout, and the stacked inputs of its ticks, made at once for speed."""
 
     def step(self, state: Any, last: Array, action: Array, inputs: Any) -> tuple[Any, TimeStep]:
@@ -68,7 +70,7 @@ class Batch(Protocol):
     def restore(self, snapshot: Mapping[str, np.ndarray], rows: TimeStep) -> np.ndarray:
         """Returns to `rows`. Marks the environments that could not, which will reset instead."""
 
-    def begin(self, first_episode: int) -> TimeStep:
+    def begin(self, first_episode: int, training_step: int) -> TimeStep:
         """Starts one episode in each environment, to be played through `advance`."""
 
     def advance(self, action: np.ndarray) -> tuple[TimeStep, np.ndarray]:

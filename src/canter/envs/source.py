@@ -216,9 +216,9 @@ class EnvSource:
                 raise UsageError(f"The wrapper {wrapper} gave {env!r}. Return the wrapped env.")
         return env
 
-    def make_gymnasium(self) -> Any:
+    def make_gymnasium(self, training_step: int | None = None) -> Any:
         env = self.make()
-        return _as_gymnasium(env) if is_jax_env(env) else env
+        return _as_gymnasium(env, training_step) if is_jax_env(env) else env
 
     def _make_bare(self) -> Any:
         if isinstance(self.env, str):
@@ -285,7 +285,7 @@ def _unknown_id(name: str, module: str, error: Exception) -> str:
     return f"There is no environment {name!r}. {hint}"
 
 
-def _as_gymnasium(env: Any) -> Any:
+def _as_gymnasium(env: Any, training_step: int | None = None) -> Any:
     from canter.envs.as_gymnasium import as_gymnasium  # Workers of other kinds need no JAX.
 
-    return as_gymnasium(env)
+    return as_gymnasium(env, training_step)

@@ -133,7 +133,7 @@ class PictureEncoder(eqx.Module):
     def __init__(self, picture: Picture, settings: NetworkSettings, key: jax.Array) -> None:
         if picture.is_image:
             widths, features = settings.image_channels, settings.image_features
-            kernels = list(NATURE_KERNELS)
+            kernels = list(NATURE_KERNELS[: len(widths)])
         else:
             widths, features = settings.grid_channels, settings.grid_features
             kernels = [(settings.grid_kernel, 1)] * len(widths)

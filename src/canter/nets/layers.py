@@ -83,13 +83,19 @@ def redraw(network: Any, scheme: str, key: jax.Array) -> Any:
     numbers = jax.random.uniform(key, (sum(sizes),), jnp.float32, -1)  # One draw compiles faster.
     parts = iter(jnp.split(numbers, np.cumsum(sizes)[:-1]))
 
-    def drawn(layer: Dense) -> Dense:
+    # Each input of a convolution reaches its outputs at every place in the kernel.
+    owners = jax.tree.leaves(
+        network, lambda node: hasattr(node, "kernel") or isinstance(node, Dense)
+    )
+
+    def drawn(layer: Dense, owner: Any) -> Dense:
         (inputs, outputs), weight, bias = layer.weight.shape, next(parts), next(parts)
-        bound = (6 / (inputs + outputs)) ** 0.5 if scheme == "xavier" else inputs**-0.5
+        reached = outputs * getattr(owner, "kernel", 1) ** 2
+        bound = (6 / (inputs + reached)) ** 0.5 if scheme == "xavier" else inputs**-0.5
         bias = layer.bias if scheme == "xavier" else bound * bias
         return layer.holding(bound * weight.reshape(inputs, outputs), bias)
 
-    return jax.tree.unflatten(structure, map(drawn, layers))
+    return jax.tree.unflatten(structure, map(drawn, layers, owners))
 
 
 def _product(matrix: jax.Array, columns: jax.Array) -> jax.Array:

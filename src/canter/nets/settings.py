@@ -85,7 +85,7 @@ class NetworkSettings(ObservationSettings):
     grid_kernel: int = setting(3, "Side of the kernels over a grid.", at_least=1)
     grid_features: int = setting(128, "Width of the layer after a grid's convolutions.", at_least=1)
     image_channels: tuple[int, ...] = setting(
-        (32, 64, 64), "Channels of the three convolutions over an image.", at_least=1
+        (32, 64, 64), "Channels of each convolution over an image, of up to three.", at_least=1
     )
     image_features: int = setting(
         512, "Width of the layer after an image's convolutions.", at_least=1
@@ -93,5 +93,5 @@ class NetworkSettings(ObservationSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if len(self.image_channels) != 3:
-            raise UsageError("image_channels (--image-channels) takes three numbers: 32 64 64.")
+        if not 1 <= len(self.image_channels) <= 3:
+            raise UsageError("image_channels (--image-channels) takes 1 to 3 numbers: 32 64 64.")

@@ -125,7 +125,7 @@ class Policy:
 
     def make_env(self) -> Any:
         """The Gymnasium environment that it was trained on, with the same preprocessing."""
-        return EnvSource.from_untrusted(self.origin).make_gymnasium()
+        return EnvSource.from_untrusted(self.origin).make_gymnasium(self.origin["step"])
 
     def save(self, path: str | PathLike[str]) -> None:
         files.write_part(path, KIND, self._agent, self._actor, name=self.name, origin=self.origin)

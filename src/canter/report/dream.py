@@ -47,7 +47,7 @@ def compare_futures(
     memory = np.zeros((width, policy.memory_size), np.float32)
     actions: list[Any] = []
     with contextlib.closing(environment.batch(width, seeds)) as batch:
-        rows = [batch.begin(0)]
+        rows = [batch.begin(0, policy.origin["step"])]
         while True:
             newest = rows[-1]
             rows[-1] = _first_row(spec, newest, len(actions))

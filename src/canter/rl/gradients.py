@@ -28,6 +28,16 @@ def clip_by_norm(gradient: Any, limit: jax.Array | float) -> Any:
     return jax.tree.map(lambda x: factor * x, gradient)
 
 
+def clip_by_unit(gradient: Any, limit: jax.Array | float) -> Any:
+    """Limits the norm of each column of a matrix, and the size of each entry of a vector."""
+
+    def clip(x: jax.Array) -> jax.Array:
+        size = jnp.linalg.norm(x, axis=0, keepdims=True) if x.ndim > 1 else jnp.abs(x)
+        return x * (limit / jnp.maximum(size, limit))
+
+    return jax.tree.map(clip, gradient)
+
+
 def mean_of_pieces(
     function: Callable[[jax.Array], tuple[Any, jax.Array]],
     indices: jax.Array,

@@ -90,7 +90,8 @@ class Evaluator:
         rng = None if settings.deterministic else np.random.default_rng(settings.seed)
         for start in range(0, total, width):
             wave = slice(start, start + width)
-            rows, playing = batch.begin(start), np.arange(start, start + width) < total
+            rows = batch.begin(start, policy.origin["step"])
+            playing = np.arange(start, start + width) < total
             memory = np.zeros((width, policy.memory_size), np.float32)
             for _ in range(limit):
                 if stop and stop.is_set():

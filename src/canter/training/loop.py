@@ -19,7 +19,7 @@ FIRST, LAST, BAD_OBSERVATION, EMPTY_MASK = 1, 2, 4, 8  # Bits of `Trace.flags`.
 
 TRACE_ROWS = 2**18
 MAX_UPDATES = 2048
-MAX_METRICS = 64
+MAX_METRICS = 128
 SMALL_NETWORK = 50_000  # Weights.
 _LIMB = 2**24
 _INIT_AGENT, _INIT_ENV, _ACT, _STEP, _LEARN = range(5)
@@ -61,6 +61,11 @@ def _key(seed: Array, purpose: int, clock: Array | int = 0) -> Array:
     return jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), purpose), clock)
 
 
+def _real_steps(state: RunState) -> Array:
+    high, low = state.steps.astype(jnp.float32)
+    return high * _LIMB + low
+
+
 def initial_state(stepper: Stepper, agent: Agent, seed: Array) -> RunState:
     count = agent.env_count
     return RunState(
@@ -80,7 +85,7 @@ def collect(
     ticks, count = agent.rollout_length, agent.env_count
     noise = agent.noise(_key(orders.seed, _ACT, state.updates), (ticks, count))
     step_key = _key(orders.seed, _STEP, state.updates)
-    env, inputs = stepper.prepare(state.env, orders.handle, step_key, ticks)
+    env, inputs = stepper.prepare(state.env, orders.handle, step_key, ticks, _real_steps(state))
 
     def tick(carry: Any, drawn: Any) -> tuple[Any, Any]:
         env, rows, memory = carry
@@ -127,8 +132,7 @@ def run_chunk(
 
     def update(carry: Any) -> Any:
         state, trace, taken, _ = carry
-        high, low = state.steps.astype(jnp.float32)
-        progress = jnp.minimum((high * _LIMB + low) / orders.budget, 1)
+        progress = jnp.minimum(_real_steps(state) / orders.budget, 1)
         gather = functools.partial(collect, stepper, agent, state, orders, progress)
         # Lanes that need no host repeat the rollout, which is quicker than passing it on.
         env, memory, rollout = lanes.side_by_side(gather)[0] if stepper.on_host else gather()

@@ -10,10 +10,25 @@ import optax
 from jax.flatten_util import ravel_pytree
 
 from canter.agents.protocol import Context
-from canter.rl.gradients import clip_by_norm, mean_of_pieces
+from canter.rl.gradients import mean_of_pieces
 from canter.rl.minibatches import shuffled_splits
 
 Metrics = dict[str, jax.Array]
+
+
+class Batch(NamedTuple):
+    """Rows to learn from: [rows, ...], or [T, environments, ...] for a recurrent network."""
+
+    observation: tuple[jax.Array, ...]
+    mask: jax.Array | None
+    first: jax.Array
+    action: jax.Array
+    weight: jax.Array  # 0 for a reset, which is not a step.
+    advantage: jax.Array
+    target: jax.Array  # This and the next are in the critic's unit.
+    old_value: jax.Array
+    old_log_probability: jax.Array
+    own: Any  # What else the agent's losses need.
 
 
 class Fitting(NamedTuple):
@@ -21,7 +36,7 @@ class Fitting(NamedTuple):
 
     scaling: optax.GradientTransformation
     rate: jax.Array
-    max_norm: jax.Array
+    clip: Callable[[Any], jax.Array]  # From the gradient to the vector that the optimiser sees.
     epochs: int
     parts: int  # Minibatches in an epoch.
     sequences: bool  # Deal out whole environments instead of rows, for a recurrent network.
@@ -50,7 +65,7 @@ class Fitting(NamedTuple):
                 functools.partial(slope, weights), indices, self.context.side_by_side
             )
             flat, unflatten = ravel_pytree(gradient)
-            norm, clipped = optax.tree.norm(flat), clip_by_norm(flat, self.max_norm)
+            norm, clipped = optax.tree.norm(flat), self.clip(gradient)
             direction, optimizer = self.scaling.update(clipped, optimizer)
             weights = optax.apply_updates(weights, unflatten(-self.rate * direction))
             return (weights, optimizer), metrics | {"gradient_norm": norm}

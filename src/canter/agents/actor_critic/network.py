@@ -42,16 +42,23 @@ class Network(NamedTuple):
     critic: Tower
 
 
-def make_network(spec: EnvSpec, settings: ActorCritic, key: jax.Array) -> Network:
+def make_network(
+    spec: EnvSpec,
+    settings: ActorCritic,
+    key: jax.Array,
+    outputs: int | None = None,
+    values: int = 1,
+) -> Network:
+    """By default, the policy's tower has the `outputs` of one distribution."""
     keys = [jax.random.fold_in(key, index) for index in range(4)]
     encoder = Encoder(spec, settings, keys[0])
     gru = GRU(encoder.size, settings.memory_size, keys[1]) if settings.recurrent else None
     sizes = [settings.memory_size if gru else encoder.size, *(settings.hidden_sizes or ())]
-    outputs = distributions.output_size(spec)
-    tower = Tower([*sizes, outputs], settings.activation, 0.01, keys[2])
-    log_std = jnp.full(outputs, settings.initial_log_std, jnp.float32)
+    actions = distributions.output_size(spec)
+    tower = Tower([*sizes, outputs or actions], settings.activation, 0.01, keys[2])
+    log_std = jnp.full(actions, settings.initial_log_std, jnp.float32)
     policy = PolicyHead(tower, log_std if isinstance(spec.action, Box) else None, spec)
-    critic = Tower([*sizes, 1], settings.activation, 1.0, keys[3])
+    critic = Tower([*sizes, values], settings.activation, 1.0, keys[3])
     return Network(Trunk(encoder, gru), policy, critic)
 
 

@@ -1,20 +1,24 @@
-"""Where PPO and A2C differ."""
+"""Where the updates of PPO and A2C differ. Each is a part that an on-policy agent holds."""
+
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from canter.agents.actor_critic.agent import ActorCriticAgent, Batch
-from canter.agents.actor_critic.fitting import Metrics
+from canter.agents.actor_critic.fitting import Batch, Metrics
 from canter.rl import losses, schedules
 
 
-class PPOAgent(ActorCriticAgent):
+class ClippedObjective(NamedTuple):
     """Several passes of Adam on the clipped surrogate (Schulman et al., 2017)."""
+
+    settings: Any
 
     @property
     def passes(self) -> tuple[int, int]:
-        rows = self.settings.num_envs * self.rollout_length
+        """Epochs, and minibatches in each."""
+        rows = self.settings.num_envs * self.settings.rollout_length
         return self.settings.epochs, rows // self.settings.minibatch_size
 
     def scaling(self) -> optax.GradientTransformation:
@@ -26,6 +30,7 @@ class PPOAgent(ActorCriticAgent):
     def policy_losses(
         self, log_probability: jax.Array, batch: Batch, progress: jax.Array
     ) -> Metrics:
+        """Per row: `policy_loss`, and diagnostics."""
         # The bound only keeps the ratio finite. Reset rows get a ratio of 1.
         log_ratio = batch.weight * jnp.minimum(log_probability - batch.old_log_probability, 20)
         ratio, clip = jnp.exp(log_ratio), self._clip(progress)
@@ -42,8 +47,10 @@ class PPOAgent(ActorCriticAgent):
         return 0.5 * losses.clipped_squared_error(value, batch.old_value, batch.target, clip)
 
 
-class A2CAgent(ActorCriticAgent):
+class PlainObjective(NamedTuple):
     """One step of RMSProp on the policy gradient (Mnih et al., 2016)."""
+
+    settings: Any
 
     @property
     def passes(self) -> tuple[int, int]:

@@ -60,38 +60,22 @@ class ActorCritic(NetworkSettings, Algorithm):
         False, "Drop the policy loss, and learn from the entropy bonus and the critic's loss alone."
     )
 
+    @property
+    def clipped(self) -> bool:
+        """Whether the update is PPO's."""
+        return False
+
     def resolve(self, spec: "EnvSpec", steps: int) -> Self:
         return self.fill(num_envs=16, hidden_sizes=() if self.sees_one_picture(spec) else (64, 64))
 
+    def build(self, spec: "EnvSpec") -> "Agent":
+        from canter.agents.actor_critic.agent import ActorCriticAgent
+
+        return ActorCriticAgent(self, spec)
+
 
 @dataclass(frozen=True, kw_only=True)
-class PPO(ActorCritic):
-    """Proximal policy optimisation: the first thing to try, for any kind of action."""
-
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
-        "mujoco": {
-            **_PUBLISHED,
-            "num_envs": 1,
-            "rollout_length": 2048,
-            "epochs": 10,
-            "minibatch_size": 64,
-            "learning_rate": 3e-4,
-            "entropy_coef": 0.0,
-            "clip_values": True,
-            "normalize_rewards": True,
-        },
-        "atari": {
-            **_PUBLISHED,
-            "num_envs": 8,
-            "rollout_length": 128,
-            "epochs": 4,
-            "minibatch_size": 256,
-            "learning_rate": 2.5e-4,
-            "clip_range": 0.1,
-            "clip_values": True,
-        },
-    }
-
+class ClippedUpdate(ActorCritic):
     epochs: int | None = setting(None, "Passes over each rollout.", at_least=1, at_most=10_000)
     minibatch_size: int | None = setting(
         None,
@@ -105,16 +89,19 @@ class PPO(ActorCritic):
     clip_schedule: Schedule = setting("constant", "How the clip range falls to zero.")
     clip_values: bool = setting(False, "Also hold the critic's changes within the clip range.")
 
-    def resolve(self, spec: "EnvSpec", steps: int) -> Self:
-        self = super().resolve(spec, steps)
+    @property
+    def clipped(self) -> bool:
+        return True
+
+    def as_ppo(self, spec: "EnvSpec", steps: int) -> Self:
+        """Fills in PPO's defaults, with a rollout and a minibatch that fit each other."""
         assert self.num_envs
         has_image = self.sees_an_image(spec)
-        continuous = not spec.mask_parts
         self = self.fill(
             rollout_length=self._choose_rollout(self.num_envs, steps),
             epochs=4 if has_image else 8,
             learning_rate=3e-4 if has_image else 1e-3,
-            entropy_coef=0.0 if continuous else 0.01,
+            entropy_coef=0.01 if spec.mask_parts else 0.0,
         )
         assert self.num_envs and self.rollout_length
         rows = self.num_envs * self.rollout_length
@@ -146,10 +133,37 @@ class PPO(ActorCritic):
             length = min(fitting, key=lambda n: max(n / length, length / n))
         return length
 
-    def build(self, spec: "EnvSpec") -> "Agent":
-        from canter.agents.actor_critic.objectives import PPOAgent
 
-        return PPOAgent(self, spec)
+@dataclass(frozen=True, kw_only=True)
+class PPO(ClippedUpdate):
+    """Proximal policy optimisation: the first thing to try, for any kind of action."""
+
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "mujoco": {
+            **_PUBLISHED,
+            "num_envs": 1,
+            "rollout_length": 2048,
+            "epochs": 10,
+            "minibatch_size": 64,
+            "learning_rate": 3e-4,
+            "entropy_coef": 0.0,
+            "clip_values": True,
+            "normalize_rewards": True,
+        },
+        "atari": {
+            **_PUBLISHED,
+            "num_envs": 8,
+            "rollout_length": 128,
+            "epochs": 4,
+            "minibatch_size": 256,
+            "learning_rate": 2.5e-4,
+            "clip_range": 0.1,
+            "clip_values": True,
+        },
+    }
+
+    def resolve(self, spec: "EnvSpec", steps: int) -> Self:
+        return super().resolve(spec, steps).as_ppo(spec, steps)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -179,8 +193,3 @@ class A2C(ActorCritic):
                 rollout_length=8, learning_rate=1e-3, entropy_coef=0.001 if spec.mask_parts else 0
             )
         )
-
-    def build(self, spec: "EnvSpec") -> "Agent":
-        from canter.agents.actor_critic.objectives import A2CAgent
-
-        return A2CAgent(self, spec)

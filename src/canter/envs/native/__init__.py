@@ -5,6 +5,7 @@ from typing import Any
 
 from canter.errors import UsageError, suggest
 from canter.imports import import_object
+from canter.settings import Settings
 
 
 def build(target: str, **args: Any) -> Any:
@@ -14,6 +15,7 @@ def build(target: str, **args: Any) -> Any:
     for name, value in args.items():
         if name not in defaults:
             raise UsageError(f"{cls.__name__} has no argument {name!r}. {suggest(name, defaults)}")
-        if not (isinstance(value, int | float) or value is defaults[name]):
+        checks_itself = issubclass(cls, Settings)
+        if not (checks_itself or isinstance(value, int | float) or value is defaults[name]):
             raise UsageError(f"{name} takes a value such as {defaults[name]}, not {value!r}.")
     return cls(**args)

@@ -1,0 +1,1 @@
+"""Option-critic with a deliberation cost."""
