@@ -12,11 +12,23 @@ from canter.rl.returns import lambda_returns
 
 def pick(values: jax.Array, option: jax.Array) -> jax.Array:
     """Each row's entry for its option."""
-    return jnp.sum(jnp.where(marks(option, values.shape[-1]), values, 0), -1)
+    return pick_each(values, option, values.shape[-1])[..., 0]
 
 
-def marks(option: jax.Array, count: int) -> jax.Array:
-    return jax.nn.one_hot(option, count, dtype=bool)
+def pick_each(values: jax.Array, option: jax.Array, count: int) -> jax.Array:
+    """Each row's entries for its option, from groups of `count` that lie end to end."""
+    # As in a tower, the rows are the last axis, which saves a transposition.
+    groups = values.reshape(option.size, -1).T.reshape(-1, count, option.size)
+    own = jnp.arange(count)[None, :, None] == option.reshape(1, 1, -1)
+    return jnp.where(own, groups, 0).sum(1).T.reshape(*option.shape, -1)
+
+
+def choose(values: jax.Array, uniform: jax.Array, epsilon: jax.Array | float) -> jax.Array:
+    """Epsilon-greedy for `values` [N, options], with ties split evenly, from one number a row."""
+    count, best = values.shape[1], (values >= values.max(1, keepdims=True)).T
+    chances = epsilon / count + (1 - epsilon) * best / best.sum(0, keepdims=True)
+    below = jnp.sum(jnp.tri(count - 1, count)[..., None] * chances[None], 1)
+    return jnp.sum(below <= uniform[None], 0, dtype=jnp.int32)
 
 
 def value_of_choosing(values: jax.Array, epsilon: jax.Array | float) -> jax.Array:

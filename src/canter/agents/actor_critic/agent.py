@@ -33,7 +33,7 @@ class ActorCriticAgent(OnPolicyAgent):
         if state.rewards:
             scaler = state.rewards.update(rewards[1:], rows.first[1:], settings.discount)
             state, rewards = state._replace(rewards=scaler), scaler.scale(rewards)
-        values = self.values(state, rollout.extras.features)[..., 0]
+        values = self.values(state, state.network.critic(rollout.extras.features)[..., 0])
         advantage = generalized_advantages(
             values, rewards, rows.last, rows.terminal, settings.discount, settings.gae_lambda
         )

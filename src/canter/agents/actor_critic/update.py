@@ -171,9 +171,8 @@ class OnPolicyAgent(Agent):
             return outputs, features_of(slice(None), rollout.memory)
         return outputs, jnp.concatenate([features, features_of(slice(-1, None), features[-1])])
 
-    def values(self, state: State, features: jax.Array) -> jax.Array:
-        """The critic's estimates of the discounted return."""
-        outputs = state.network.critic(features)
+    def values(self, state: State, outputs: jax.Array) -> jax.Array:
+        """The discounted returns that the critic's outputs stand for."""
         return state.returns.mean + unit(state.returns) * outputs if state.returns else outputs
 
     def make_batch(

@@ -16,14 +16,14 @@ from canter.agents.option_critic.settings import OptionCritic
 from canter.agents.protocol import OptionActor
 from canter.nets.layers import Tower, redraw
 from canter.rl import distributions, options
-from canter.rl.values import epsilon_greedy
 from canter.spaces import EnvSpec
 
 OPTION_MEMORY = 3  # The option, the steps that it has run, and its chance of having stopped.
 
 
 class Decision(NamedTuple):
-    before: jax.Array  # The option that led to this row, if one was running.
+    values: jax.Array  # The critic's outputs.
+    before: jax.Array  # The option that led to this row, or -1 if none was running.
     stop: jax.Array  # Whether it stopped here.
     option: jax.Array
 
@@ -54,20 +54,22 @@ def _count(policy: PolicyHead, outputs: jax.Array) -> int:
     return outputs.shape[-1] // (distributions.output_size(policy.spec) + 1)
 
 
+def _outputs_of(policy: PolicyHead, outputs: jax.Array, option: jax.Array) -> jax.Array:
+    return options.pick_each(outputs, option, _count(policy, outputs))
+
+
 def stop_chance(
     policy: PolicyHead, outputs: jax.Array, gain: jax.Array, option: jax.Array
 ) -> jax.Array:
-    return jax.nn.sigmoid(gain * options.pick(outputs[..., -_count(policy, outputs) :], option))
+    return jax.nn.sigmoid(gain * _outputs_of(policy, outputs, option)[..., -1])
 
 
 def choices_of(
     policy: PolicyHead, outputs: jax.Array, mask: jax.Array | None, option: jax.Array
 ) -> distributions.Distribution:
     """The action distribution of each row's option."""
-    count = _count(policy, outputs)
-    by_option = outputs[..., :-count].reshape(*option.shape, -1, count)
-    log_std = None if policy.log_std is None else policy.log_std.reshape(count, -1)[option]
-    own = options.pick(by_option, option[..., None])
+    own, log_std = _outputs_of(policy, outputs, option)[..., :-1], policy.log_std
+    log_std = None if log_std is None else log_std.reshape(-1, own.shape[-1])[option]
     return distributions.distribution(policy.spec, own, log_std, mask)
 
 
@@ -123,7 +125,7 @@ class Options(OptionActor):
         else:
             noise, coins = noise
             stop = coins[:, 0] < chance
-            wanted = epsilon_greedy(values, None, coins[:, 1:], self.epsilon)
+            wanted = options.choose(values, coins[:, 1], self.epsilon)
         stop &= age > 0
         stays = (age > 0) & ~stop
         option = jnp.where(stays, before, wanted)
@@ -131,4 +133,4 @@ class Options(OptionActor):
         action = choices.mode() if noise is None else choices.sample(noise)
         held = jnp.stack([option, stays * age + 1, stays * stopped], -1, dtype=jnp.float32)
         memory = jnp.concatenate([held, recalled], -1)
-        return action, memory, outputs, features, Decision(before, stop, option)
+        return action, memory, outputs, features, Decision(values, jnp.where(age > 0, before, -1), stop, option)

@@ -60,7 +60,7 @@ class OptionCriticAgent(OnPolicyAgent):
 
     def noise(self, key: jax.Array, batch_shape: tuple[int, ...]) -> Any:
         first, second = jax.random.split(key)
-        coins = jax.random.uniform(second, (*batch_shape, self.settings.num_options + 2))
+        coins = jax.random.uniform(second, (*batch_shape, 2))
         return super().noise(first, batch_shape), coins
 
     def act(
@@ -79,11 +79,13 @@ class OptionCriticAgent(OnPolicyAgent):
 
     def estimate(self, state: State, rollout: Rollout) -> tuple[State, Batch, Metrics]:
         settings, rows, real = self.settings, rollout.rows, rollout.real
-        policy, (_, features, (before, stop, option)) = state.network.policy, rollout.extras
+        policy, (_, features, (raw, before, stop, option)) = state.network.policy, rollout.extras
         statistics = observe_rewards(state.rewards, rows.reward[1:], real)
-        typical, values = reward_unit(statistics), self.values(state, features)
+        typical = reward_unit(statistics)
+        # Acting's values serve even before observations have statistics, since all start at zero.
+        values = self.values(state, jnp.concatenate([raw, state.network.critic(features[-1:])]))
         choosing = options.value_of_choosing(values, settings.option_epsilon)
-        fresh = (rows.first | rows.terminal)[:-1]
+        fresh = before < 0
         lengths, closes = options.close_segments(
             state.own, stop, fresh, settings.min_segment, settings.max_segment
         )
@@ -117,8 +119,8 @@ class OptionCriticAgent(OnPolicyAgent):
         return state, batch._replace(own=Lesson(option, judged, regret)), metrics
 
     def _usage(self, option: jax.Array, stop: jax.Array, fresh: jax.Array, real: jax.Array) -> Any:
-        steps = options.marks(option, self.settings.num_options) & real[..., None]
-        steps = steps.sum((0, 1), dtype=jnp.float32)
+        acted = jnp.where(real, option, -1).reshape(1, -1)
+        steps = jnp.sum(acted == jnp.arange(self.settings.num_options)[:, None], 1)
         return {
             "termination_rate": Tally(stop.sum(), jnp.sum(~fresh)),
             "option_length": Tally(steps.sum(), jnp.sum(real & (fresh | stop))),
