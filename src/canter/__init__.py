@@ -24,6 +24,7 @@ if TYPE_CHECKING:
         load_policy,
         load_run,
         load_world_model,
+        options,
         resume,
         train,
     )
@@ -61,6 +62,7 @@ __all__ = [
     "load_policy",
     "load_run",
     "load_world_model",
+    "options",
     "relative_performance",
     "resume",
     "setting",
@@ -83,6 +85,7 @@ _HOMES = {
         "load_policy",
         "load_run",
         "load_world_model",
+        "options",
         "resume",
         "train",
     ),

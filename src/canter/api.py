@@ -14,8 +14,11 @@ from canter.nets.settings import ObservationSettings
 from canter.policy.policy import Policy, read_policy
 from canter.policy.world_model import WorldModel, read_world_model
 from canter.report.dream import Futures, compare_futures
-from canter.report.dream_figure import check_destination, draw_futures
-from canter.report.settings import DreamSettings
+from canter.report.dream_figure import FORMATS, draw_futures
+from canter.report.files import check_destination, save_figure
+from canter.report.options import OptionUse, watch_options
+from canter.report.options_figure import options_figure
+from canter.report.settings import DreamSettings, OptionsSettings
 from canter.run import Run
 from canter.settings import reject_unknown
 from canter.training import launch
@@ -129,7 +132,7 @@ def dream(
     """
     reject_unknown(settings, DreamSettings.fields(), "dream")
     chosen, place = DreamSettings(**settings), _path(out)
-    check_destination(place)
+    check_destination(place, "dream", FORMATS)
     run = run if isinstance(run, Run) else load_run(run)
     model, policy = run.world_model(chosen.model_seed), run.policy(chosen.model_seed)
     config = run.configured(env=env, env_args=env_args, wrappers=wrappers)
@@ -137,6 +140,30 @@ def dream(
     layout = ObservationSettings(image_layout=run.config.get("image_layout", "auto"))
     draw_futures(futures, layout, place)
     return futures
+
+
+def options(
+    run: AnyPath | Run,
+    out: AnyPath,
+    *,
+    env: Any = None,
+    env_args: Mapping[str, Any] | None = None,
+    wrappers: Sequence[Wrapper] | None = None,
+    **settings: Any,
+) -> OptionUse:
+    """Draws episodes coloured by option and, for FourRooms, each option on the map.
+
+    The settings: `episodes`, `seed`, `deterministic`, `max_steps` and `model_seed`.
+    """
+    reject_unknown(settings, OptionsSettings.fields(), "options")
+    run, place = run if isinstance(run, Run) else load_run(run), _path(out)
+    config = run.configured(env=env, env_args=env_args, wrappers=wrappers)
+    chosen = OptionsSettings(**{"deterministic": config.run.eval_deterministic} | settings).values()
+    check_destination(place, "options")
+    policy = run.policy(chosen.pop("model_seed"))
+    use = watch_options(policy, config.source, EvaluationSettings(**chosen))
+    save_figure(options_figure(use), place)
+    return use
 
 
 def evaluate(

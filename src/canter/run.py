@@ -85,8 +85,8 @@ class Run:
             raise UsageError(f"{self.path} was not evaluated as it trained. Set --eval-every.")
 
     def make_env(self) -> Any:
-        """The Gymnasium environment as the policy saw it, with its arguments and wrappers."""
-        return self.source.make_gymnasium()
+        """The Gymnasium environment as the final policy saw it, with its arguments and wrappers."""
+        return self.source.make_gymnasium(self._settings.steps)
 
     def episodes(self, seed: int | None = None) -> dict[str, np.ndarray]:
         """The columns of `episodes.csv`."""

@@ -36,12 +36,16 @@ class Actor(eqx.Module):
 class OptionActor(Actor):
     """An actor that follows one of several options at a time, and keeps it in its memory."""
 
+    @property
+    @abc.abstractmethod
+    def count(self) -> int: ...
+
     @abc.abstractmethod
     def running(self, memory: Any) -> tuple[Any, Any]:
         """From the memory after an action: the option that took it, and its steps so far."""
 
     @abc.abstractmethod
-    def survey(self, observation: tuple[jax.Array, ...], memory: jax.Array) -> tuple[Any, Any]:
+    def survey(self, observation: Any, memory: Any) -> tuple[Any, Any]:
         """Each option's best action [N, options, action_size], and its chance of stopping."""
 
 

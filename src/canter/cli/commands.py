@@ -100,10 +100,19 @@ def dream(**options: Any) -> Outcome:
     return {"out": options["out"], **steps, "mean_absolute_errors": errors}, text
 
 
+def draw_options(**options: Any) -> Outcome:
+    use = api.options(**options)
+    shares = ", ".join(f"{option}: {share:.0%}" for option, share in enumerate(use.shares))
+    text = f"{options['out']}: an option lasts {use.mean_length:.3g} steps. Shares: {shares}"
+    facts = {"option_length": use.mean_length, "option_shares": use.shares.tolist()}
+    return {"out": options["out"], **facts}, text
+
+
 BY_NAME: dict[str, Callable[..., Outcome]] = {
     "train": lambda **options: _final(api.train(**options)),
     "resume": lambda **options: _final(api.resume(**options)),
     "eval": evaluate,
     "check": check,
     "dream": dream,
+    "options": draw_options,
 }

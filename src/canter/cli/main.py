@@ -67,6 +67,8 @@ def _run(words: list[str]) -> int:
             options = parser.check_parser().read(rest)
         case "dream":
             options = parser.dream_parser().read(rest)
+        case "options":
+            options = parser.options_parser().read(rest)
         case _:
             raise UsageError(
                 f"There is no command {command!r}. {suggest(command, parser.COMMANDS)}"

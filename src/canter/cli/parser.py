@@ -8,8 +8,8 @@ from typing import Any, NoReturn
 from canter.agents.algorithm import Algorithm
 from canter.agents.registry import BUILT_IN, name_of
 from canter.errors import UsageError
-from canter.report.settings import DreamSettings
-from canter.settings import Field, flag, show, suggest_setting
+from canter.report.settings import DreamSettings, OptionsSettings
+from canter.settings import Field, Settings, flag, show, suggest_setting
 from canter.training.settings import EvaluationSettings, RunSettings
 
 COMMANDS = {
@@ -18,6 +18,7 @@ COMMANDS = {
     "eval": "Play a run's policies, or a policy file, and report their returns.",
     "check": "Look for the usual mistakes in an environment, and measure its speed.",
     "dream": "Draw the real future beside the one that a run's world model imagines.",
+    "options": "Draw the options that a run of option-critic has learned.",
 }
 _ENV_HELP = "A Gymnasium id such as CartPole-v1 or my_module:MyEnv-v0, or canter/CartPole-v1."
 
@@ -167,12 +168,20 @@ def check_parser() -> Parser:
     return parser
 
 
-def dream_parser() -> Parser:
-    parser = _command("dream", "RUN --out FILE")
-    parser.add_argument("run", metavar="RUN", help="The folder of a run of dreamer.")
-    parser.add_argument(
-        "--out", metavar="FILE", required=True, help="A .png, .svg, .pdf or .jpg, or a moving .gif."
-    )
+def _drawing_parser(name: str, algorithm: str, formats: str, settings: type[Settings]) -> Parser:
+    parser = _command(name, "RUN --out FILE")
+    parser.add_argument("run", metavar="RUN", help=f"The folder of a run of {algorithm}.")
+    parser.add_argument("--out", metavar="FILE", required=True, help=formats)
     parser.add_argument("--env", help=f"{_ENV_HELP} (default: the one trained on)")
-    _add_settings(parser, "the episode", DreamSettings.fields())
+    _add_settings(parser, "what is played", settings.fields())
     return parser
+
+
+def dream_parser() -> Parser:
+    formats = "A .png, .svg, .pdf or .jpg, or a moving .gif."
+    return _drawing_parser("dream", "dreamer", formats, DreamSettings)
+
+
+def options_parser() -> Parser:
+    formats = "A .png, .svg, .pdf or .jpg."
+    return _drawing_parser("options", "option-critic", formats, OptionsSettings)

@@ -53,7 +53,7 @@ def check_environment(source: EnvSource, keys: Sequence[str]) -> Report:
         report.facts["kind"] = environment.kind
         report.facts["observation"] = spec.describe_observations()
         report.facts["action"] = f"{spec.action}{', masked' if spec.masked else ''}"
-        with contextlib.closing(source.make_gymnasium()) as env:
+        with contextlib.closing(source.make_gymnasium(0)) as env:
             if isinstance(env, VectorEnv):
                 raise UsageError(
                     "`check` looks at one environment. Pass a function that makes one."
@@ -155,7 +155,7 @@ def _repeatability(
         return all(probe.digest(spec, ours) == digest for digest, ours, *_ in plays)
 
     cost = "Runs will not repeat, and `resume` will start new episodes."
-    with contextlib.closing(source.make_gymnasium()) as fresh:
+    with contextlib.closing(source.make_gymnasium(0)) as fresh:
         if not repeats(fresh):
             yield (
                 f"The same seed and actions gave a different episode. {cost} Call "
@@ -208,7 +208,7 @@ def _compiled_speed(environment: Environment, count: int = 16, ticks: int = 500)
             state, rows = stepper.step(carry[0], carry[1], action, inputs)
             return (state, rows.last), rows.reward
 
-        state, inputs = stepper.prepare(stepper.init(key), 0, key, ticks)
+        state, inputs = stepper.prepare(stepper.init(key), 0, key, ticks, np.float32(0))
         return jax.lax.scan(tick, (state, np.ones(count, bool)), inputs)
 
     key = jax.random.key(0)

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from canter.agents.algorithm import Algorithm
-from canter.agents.protocol import Actor, Agent
+from canter.agents.protocol import Actor, Agent, OptionActor
 from canter.agents.registry import name_of
 from canter.envs.records import find_mask, find_masks, observation_problem
 from canter.envs.source import EnvSource
@@ -20,6 +20,7 @@ from canter.spaces import Array
 
 KIND = "policy"
 MAIN = "policy"  # The name of the policy that acts in training.
+_WRONG_MEMORY = "This is not the policy's memory. Pass what it returned, or None."
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -105,7 +106,7 @@ class Policy:
         if memory is None:
             memory = np.zeros((count, self.memory_size), np.float32)
         elif np.size(memory) != count * self.memory_size:
-            raise UsageError("This is not the policy's memory. Pass what it returned, or None.")
+            raise UsageError(_WRONG_MEMORY)
         memory = np.asarray(memory, np.float32).reshape(count, self.memory_size)
         rng = None if deterministic else self._rng
         action, memory = self.act_on_rows(observation, mask, memory, rng)
@@ -122,6 +123,28 @@ class Policy:
         seed = None if rng is None else rng.integers(2**31, dtype=np.int32)
         action, memory = _act(*self._flat, (observation, mask, memory), seed)
         return np.asarray(action), memory
+
+    @property
+    def option_actor(self) -> OptionActor:
+        if not isinstance(self._actor, OptionActor):
+            raise UsageError(
+                f"A policy of {name_of(type(self._agent.settings))} has no options. "
+                "Train one with `canter train option-critic`."
+            )
+        return self._actor
+
+    def option(self, memory: Any) -> Any:
+        """The option that took the action which came with `memory`. None before any action.
+
+        For the state of a batch from `predict`, it is an array.
+        """
+        actor = self.option_actor
+        if memory is None:
+            return None
+        if np.shape(memory)[-1:] != (self.memory_size,):
+            raise UsageError(_WRONG_MEMORY)
+        option = actor.running(np.asarray(memory))[0]
+        return option if option.ndim else int(option)
 
     def make_env(self) -> Any:
         """The Gymnasium environment that it was trained on, with the same preprocessing."""

@@ -2,20 +2,18 @@
 
 import functools
 import io
-import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from canter import storage
-from canter.errors import UsageError
-from canter.imports import import_extra
 from canter.nets.settings import ObservationSettings, Picture
 from canter.report.dream import Futures
+from canter.report.files import STILL_FORMATS, format_of, save_figure
 from canter.spaces import Entry
 
-FORMATS = ("png", "svg", "pdf", "jpg", "gif")
+FORMATS = (*STILL_FORMATS, "gif")
 MOST_CURVES, MOST_FRAMES, CURVE_COLUMNS = 32, 12, 4
 REAL, IMAGINED = "#999999", "#d95f02"
 
@@ -30,18 +28,6 @@ class Film(NamedTuple):
     title: str
     real: np.ndarray  # [steps, height, width, 3], from 0 to 1.
     imagined: np.ndarray
-
-
-def check_destination(path: Path) -> None:
-    """Called before the episode is played."""
-    if path.suffix.lower()[1:] not in FORMATS or path.is_dir():
-        raise UsageError(f"Cannot draw to {path}. Name a file ending in .{', .'.join(FORMATS)}.")
-    import_extra("matplotlib.figure", "report", "canter dream")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=path.parent).close()
-    except OSError as error:
-        raise UsageError(f"Cannot write {path}: {error.strerror}. Choose another --out.") from None
 
 
 def _colours(entry: Entry, picture: Picture, values: np.ndarray, real: np.ndarray) -> np.ndarray:
@@ -121,7 +107,7 @@ def _figure(films: list[Film], curves: list[Curve], context: int, moments: np.nd
     return figure
 
 
-def _animation(figure: Any, films: list[Film], context: int, file: io.BytesIO) -> None:
+def _animation(figure: Any, films: list[Film], context: int) -> bytes:
     from matplotlib.backends.backend_agg import FigureCanvasAgg
     from PIL import Image
 
@@ -134,16 +120,17 @@ def _animation(figure: Any, films: list[Film], context: int, file: io.BytesIO) -
         canvas.draw()
         figure.set_layout_engine("none")
         frames.append(Image.fromarray(np.asarray(canvas.buffer_rgba())[..., :3]).quantize())
+    file = io.BytesIO()
     frames[0].save(file, "gif", save_all=True, append_images=frames[1:], duration=200, loop=0)
+    return file.getvalue()
 
 
 def draw_futures(futures: Futures, settings: ObservationSettings, path: Path) -> None:
-    (films, curves), file = _panels(futures, settings), io.BytesIO()
-    length, kind = len(futures.rewards[0]), path.suffix.lower()[1:]
+    films, curves = _panels(futures, settings)
+    length, kind = len(futures.rewards[0]), format_of(path)
     moments = np.unique(np.linspace(0, length - 1, 1 if kind == "gif" else MOST_FRAMES).astype(int))
     figure = _figure(films, curves, futures.context, moments)
     if kind == "gif":
-        _animation(figure, films, futures.context, file)
+        storage.write_whole(path, _animation(figure, films, futures.context))
     else:
-        figure.savefig(file, format=kind)
-    storage.write_whole(path, file.getvalue())
+        save_figure(figure, path)

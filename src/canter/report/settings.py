@@ -14,3 +14,14 @@ class DreamSettings(Settings):
     horizon: int = setting(30, "Steps that it then imagines.", at_least=1, at_most=1000)
     seed: int = setting(0, "Picks the episode.", at_least=0, at_most=MAX_SEED)
     model_seed: int | None = setting(None, "Which of the run's seeds. Auto: the first.", at_least=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OptionsSettings(Settings):
+    episodes: int = setting(10, "Episodes to draw.", at_least=1, at_most=100)
+    seed: int = setting(0, "Picks the episodes.", at_least=0, at_most=MAX_SEED)
+    deterministic: bool = setting(
+        True, "Take the likeliest actions, stops and options. By default, as the run evaluates."
+    )
+    max_steps: int = setting(1000, "Cut episodes at this length.", at_least=1, at_most=10**4)
+    model_seed: int | None = setting(None, "Which of the run's seeds. Auto: the first.", at_least=0)

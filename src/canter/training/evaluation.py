@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -43,9 +43,8 @@ class Evaluation:
         return f"{text} over {len(self.returns)} episodes"
 
 
-def evaluate_policies(
-    policies: Sequence[Policy], source: EnvSource, settings: EvaluationSettings
-) -> list[Evaluation]:
+def environment_for(policies: Sequence[Policy], source: EnvSource) -> Environment:
+    """The environment as these policies saw it. It is refused if they do not fit it."""
     origin = policies[0].origin
     source = source.with_preprocessing(origin.get("env_args", ()))
     environment = open_environment(source, origin.get("observation_keys", ()))
@@ -55,6 +54,13 @@ def evaluate_policies(
                 f"The policy does not fit {source}: {reason}. It was trained on "
                 f"{policy.origin['env']}; use that, with the same arguments and wrappers."
             )
+    return environment
+
+
+def evaluate_policies(
+    policies: Sequence[Policy], source: EnvSource, settings: EvaluationSettings
+) -> list[Evaluation]:
+    environment = environment_for(policies, source)
     with contextlib.closing(Evaluator(environment, policies, settings)) as evaluator:
         return [evaluator.play(policy) for policy in policies]
 
@@ -82,7 +88,13 @@ class Evaluator:
     def close(self) -> None:
         self._batch.close()
 
-    def play(self, policy: Policy, stop: threading.Event | None = None) -> Evaluation:
+    def play(
+        self,
+        policy: Policy,
+        stop: threading.Event | None = None,
+        watch: Callable[[np.ndarray, np.ndarray], None] | None = None,
+    ) -> Evaluation:
+        """After each action, `watch` gets the open episodes' numbers and their memories."""
         batch, spec, width, limit = self._batch, self._spec, self._width, self._limit
         settings, total = self._settings, self._settings.episodes
         returns, lengths = np.zeros(total + width), np.zeros(total + width, int)
@@ -98,6 +110,8 @@ class Evaluator:
                     raise KeyboardInterrupt
                 observation = _checked(spec, rows, playing)
                 action, memory = policy.act_on_rows(observation, rows.mask, memory, rng)
+                if watch:
+                    watch(start + np.flatnonzero(playing), np.asarray(memory)[playing])
                 rows, success = batch.advance(action)
                 returns[wave] += np.where(playing, rows.reward, 0)
                 lengths[wave] += playing

@@ -43,6 +43,9 @@ def make_option_network(spec: EnvSpec, settings: OptionCritic, key: jax.Array) -
     log_std = None if policy.log_std is None else jnp.tile(policy.log_std, count)
     tower = _ending_with(policy.tower, weight.at[:, -count:].set(0))
     critic = _ending_with(critic, jnp.zeros_like(critic.layers[-1].weight))
+    if settings.hidden_sizes:  # Or a blank input and the zeros above would leave no gradient.
+        spread = jnp.linspace(-1, 1, settings.hidden_sizes[0])
+        critic = eqx.tree_at(lambda c: c.layers[0].bias, critic, spread)
     return Network(trunk, PolicyHead(tower, log_std, spec), critic)
 
 
@@ -79,10 +82,14 @@ class Options(OptionActor):
     epsilon: jax.Array
     gain: jax.Array
 
+    @property
+    def count(self) -> int:
+        return len(self.critic.layers[-1].bias)
+
     def running(self, memory: Any) -> tuple[Any, Any]:
         return memory[..., 0].astype("int32"), memory[..., 1].astype("int32")
 
-    def survey(self, observation: tuple[jax.Array, ...], memory: jax.Array) -> tuple[Any, Any]:
+    def survey(self, observation: Any, memory: Any) -> tuple[Any, Any]:
         policy, outputs = self.below.policy, self._think(observation, memory)[1]
 
         def of(option: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -90,7 +97,7 @@ class Options(OptionActor):
             action = choices_of(policy, outputs, None, option).mode()
             return action, stop_chance(policy, outputs, self.gain, option)
 
-        return jax.vmap(of, out_axes=1)(jnp.arange(_count(policy, outputs)))
+        return jax.vmap(of, out_axes=1)(jnp.arange(self.count))
 
     def _think(self, observation: tuple[jax.Array, ...], memory: jax.Array) -> Any:
         return self.below.think(observation, memory[:, OPTION_MEMORY:])
@@ -133,4 +140,10 @@ class Options(OptionActor):
         action = choices.mode() if noise is None else choices.sample(noise)
         held = jnp.stack([option, stays * age + 1, stays * stopped], -1, dtype=jnp.float32)
         memory = jnp.concatenate([held, recalled], -1)
-        return action, memory, outputs, features, Decision(values, jnp.where(age > 0, before, -1), stop, option)
+        return (
+            action,
+            memory,
+            outputs,
+            features,
+            Decision(values, jnp.where(age > 0, before, -1), stop, option),
+        )

@@ -118,7 +118,7 @@ class OptionCritic(ClippedUpdate):
         return self.fill(
             rollout_length=8,
             learning_rate=7e-4 if self.sees_an_image(spec) else 2e-3,
-            entropy_coef=0.01 if spec.mask_parts else 0,
+            entropy_coef=0.003 if spec.mask_parts else 0,
         )
 
     def build(self, spec: "EnvSpec") -> "Agent":

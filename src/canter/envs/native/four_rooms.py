@@ -18,7 +18,7 @@ DOORS = ((3, 6), (6, 2), (7, 9), (10, 6))
 FLOOR = np.pad(np.ones((SIDE - 2, SIDE - 2), bool), 1)
 FLOOR[:, 6] = FLOOR[6, :6] = FLOOR[7, 6:] = False
 FLOOR[tuple(np.transpose(DOORS))] = True
-PLACES = [(int(row), int(column)) for row, column in np.argwhere(FLOOR)]  # By cell number.
+PLACES = [tuple(place) for place in np.argwhere(FLOOR).tolist()]  # By cell number.
 NEIGHBOURS = np.array(
     [
         [PLACES.index((r + dr, c + dc) if FLOOR[r + dr, c + dc] else (r, c)) for dr, dc in MOVES]
