@@ -18,10 +18,11 @@ AGENTS = {  # Settings that keep each small and quick.
     "a2c": {"num_envs": 8, "hidden_sizes": (32,)},
     "dqn": Q_LEARNER,
     "tandem": Q_LEARNER,
+    "option-critic": {"num_envs": 8, "hidden_sizes": (32,), "num_options": 3},
     "dreamer": DREAMER,
 }
 VALUE = re.compile("value(_active|_passive)?")
-CONTINUOUS = ["ppo", "a2c", "dreamer"]
+CONTINUOUS = ["ppo", "a2c", "option-critic", "dreamer"]
 SHARED_NETWORK = ("recurrent", "image_channels", "image_features")  # Dreamer has its own.
 
 
@@ -98,7 +99,7 @@ UNBOUNDED = {"low": (-np.inf, 0), "high": (np.inf, np.inf), "best": (-1.5, 2), "
 
 @pytest.mark.parametrize(
     ("learn", "bounds"),
-    [*((name, {}) for name in CONTINUOUS), ("ppo", UNBOUNDED), ("a2c", UNBOUNDED)],
+    [*((name, {}) for name in CONTINUOUS), *((name, UNBOUNDED) for name in CONTINUOUS[:-1])],
     indirect=["learn"],
 )
 @pytest.mark.slow

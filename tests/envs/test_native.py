@@ -11,7 +11,7 @@ import canter
 from canter.envs.source import EnvSource
 from canter.registration import NATIVE_ENVS
 
-PORTS = [name for name in NATIVE_ENVS if name != "canter/OpenGrid-v0"]
+PORTS = [name for name in NATIVE_ENVS if name not in ("canter/OpenGrid-v0", "canter/FourRooms-v0")]
 SHOWN = {"canter/CartPoleNoVel-v1": [0, 2], "canter/PendulumNoVel-v1": [0, 1]}
 ARGUMENTS = [
     ("canter/CartPole-v1", {"sutton_barto_reward": True}),
