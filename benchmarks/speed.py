@@ -99,6 +99,12 @@ RACES = {
         "DQN, `CartPole-v1`, both sides in bursts", DQN_GYMNASIUM, 40_000, SB3 + SBX
     ),
     "dqn-pong": Race("DQN, `ALE/Pong-v5`", DQN_PONG, 3_500, SB3),
+    "options": Race(
+        "Option-critic against A2C, `CartPole-v1`",
+        {"algorithm": "option-critic", "env": "CartPole-v1", "steps": 1_000_000},
+        150_000,
+        SB3,
+    ),
     "dreamer": Race(
         "DreamerV3 1M, `CartPole-v1`", DREAMER | {"preset": "v3-1m", "steps": 4500}, 2400, SHEEPRL
     ),

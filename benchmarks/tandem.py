@@ -14,12 +14,11 @@ import jax
 import matplotlib.pyplot as plt
 import numpy as np
 from measure import machine
+from pages import DOCS, finish, interval, rewrite
 
 import canter
 from canter.envs.native.cartpole import CartPole
 
-DOCS = Path(__file__).parents[1] / "docs"
-BEGIN, END = "<!-- benchmarks/tandem.py writes from here -->", "<!-- to here -->"
 LAST_EVALUATIONS = 10  # The final fifth of a run.
 
 PROTOCOLS: dict[str, tuple[dict[str, Any], str]] = {  # Settings, and the paper's CartPole result.
@@ -46,13 +45,8 @@ def returns_of(name: str, options: argparse.Namespace) -> tuple[np.ndarray, np.n
     """The steps of the evaluations, and returns [active or passive, seed, evaluation]."""
     label = "".join(letter for letter in name.lower() if letter.isalnum())
     out, env = options.out / f"{label}-{options.width}", ScaledCartPole(max_episode_steps=200)
-    if (out / "config.toml").exists():
-        run = canter.resume(out, env=env, seeds=options.seeds)
-    else:
-        settings = {"hidden_sizes": [options.width] * 2, **PROTOCOLS[name][0]}
-        run = canter.train(
-            "tandem", env, preset="classic", seeds=options.seeds, out=out, **settings
-        )
+    settings = {"hidden_sizes": [options.width] * 2, **PROTOCOLS[name][0]}
+    run = finish(out, "tandem", env, preset="classic", seeds=options.seeds, **settings)
     logs = [run.evals(seed) for seed in run.seeds]
     returns = [[log[column] for log in logs] for column in ("return", "passive_return")]
     return logs[0]["step"], np.array(returns)
@@ -61,8 +55,7 @@ def returns_of(name: str, options: argparse.Namespace) -> tuple[np.ndarray, np.n
 def table_row(name: str, returns: np.ndarray) -> str:
     relative = [canter.relative_performance(*pair) for pair in returns.swapaxes(0, 1)]
     shares = np.mean(np.array(relative)[:, -LAST_EVALUATIONS:], axis=1)
-    resampled = np.random.default_rng(0).choice(shares, (10_000, len(shares))).mean(axis=1)
-    low, high = np.quantile(resampled, [0.025, 0.975])
+    low, high = interval(shares)
     active, passive = returns[..., -LAST_EVALUATIONS:].mean(axis=(1, 2))
     cells = [name, f"{active:.0f}", f"{passive:.0f}", f"**{shares.mean():.2f}**"]
     return f"| {' | '.join(cells)} | {low:.2f} to {high:.2f} | {PROTOCOLS[name][1]} |"
@@ -94,11 +87,8 @@ def main() -> None:
         "|---|--:|--:|--:|--:|---|",
         *(table_row(name, returns) for name, (_, returns) in results.items()),
     ]
-    print(table := "\n".join(lines))
+    rewrite("tandem.md", "tandem.py", lines)
     draw(results, DOCS / "tandem.png")
-    page = (DOCS / "tandem.md").read_text("utf-8")
-    page = f"{page.partition(BEGIN)[0]}{BEGIN}\n{table}\n{END}{page.partition(END)[2]}"
-    (DOCS / "tandem.md").write_text(page, "utf-8")
 
 
 if __name__ == "__main__":

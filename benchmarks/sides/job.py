@@ -42,6 +42,13 @@ WORK["dreamer"] = {  # With a preset of V3, these are its own, but for a smaller
     "replay_capacity": 20_000,
     "log_every": 64,
 }
+WORK["option-critic"] = {
+    "num_options": 8,
+    "num_envs": 16,
+    "rollout_length": 8,
+    "hidden_sizes": [64, 64],
+    "learning_rate": 2e-3,
+}
 WORK["tandem"] = WORK["dqn"] | {"preset": None}
 
 

@@ -62,6 +62,9 @@ def main() -> None:
             policy_kwargs={"net_arch": sizes},
             **common,
         )
+    elif settings["algorithm"] == "option-critic":  # It has none, so its A2C does less work.
+        shape = {"n_steps": settings["rollout_length"], "policy_kwargs": {"net_arch": sizes}}
+        model = library.A2C(policy, make_env(), **shape, **common)
     else:
         network = {"net_arch": {"pi": sizes, "vf": sizes}}
         if settings.get("recurrent"):
