@@ -97,6 +97,7 @@ class Field:
     optional: bool
     traced: bool
     resumable: bool
+    env_arg: bool = False  # Whether it is given through --env-arg, and has no flag of its own.
 
     def convert(self, value: Any) -> Any:
         """The setting's typed value, from text or from a Python or TOML value."""
@@ -110,12 +111,13 @@ class Field:
         return tuple(self._convert_one(item) for item in items)
 
     def _convert_one(self, value: Any) -> Any:
-        named = f"{self.name} ({flag(self.name)})"
+        named = f"{self.name} ({'--env-arg' if self.env_arg else flag(self.name)})"
         try:
             result = _parse(self.kind, value)
         except (ValueError, ArithmeticError):
             wanted = _KIND_NAMES[self.kind]
-            plural = " for each of its values, separated by spaces" if self.many else ""
+            marks = "commas" if self.env_arg else "spaces"
+            plural = f" for each of its values, separated by {marks}" if self.many else ""
             raise UsageError(f"{named} takes {wanted}{plural}, not {value!r}.") from None
         if self.choices and result not in self.choices:
             raise UsageError(f"{named} cannot be {value!r}. {suggest(result, self.choices)}")
@@ -173,6 +175,7 @@ def fields_of(cls: type) -> dict[str, Field]:
             optional,
             traced,
             resumable,
+            issubclass(cls, EnvArguments),
         )
     return result
 
@@ -224,3 +227,7 @@ class Settings:
         """Sets those of the named settings that are still None."""
         open_ones = {name: value for name, value in defaults.items() if getattr(self, name) is None}
         return self.replace(**open_ones)
+
+
+class EnvArguments(Settings):
+    """Settings that are given as an environment's arguments."""

@@ -225,6 +225,12 @@ def test_the_cost_means_the_same_at_any_scale_of_rewards():
     assert small["value"] * 2**40 == approx(large["value"], 1e-5)
 
 
+def test_a_margin_without_any_reward_keeps_the_loss_in_bounds():
+    settings = {"steps": 2000, "deliberation_cost": 0, "margin": 0.01}
+    metrics = train("option-critic", lambda: toys.Steady(reward=0.0), **settings).metrics()
+    assert abs(metrics["termination_loss"]).max() <= 1
+
+
 def test_options_last_longer_the_more_a_stop_costs():
     runs = [train("option-critic", ROOMS, deliberation_cost=cost) for cost in (0, 0.002, 0.02)]
     none, low, high = (run.metrics()["option_length"][-5:].mean() for run in runs)

@@ -88,7 +88,8 @@ def test_any_jax_environment_may_ask_for_the_training_step(prepared_bytes, monke
     [
         ({"env_args": ["goal=6,6"]}, "not a cell of the rooms"),
         ({"env_args": ["goal=62"]}, "a row and a column"),
-        ({"env_args": ["new_goal=2,2"]}, "move_at=500k"),
+        ({"env_args": ["new_goal=2,2"]}, "move_at=100k"),
+        ({"env_args": ["goal=1.5,2"]}, r"goal \(--env-arg\).*commas"),
         ({"env_args": MOVING, "wrappers": gymnasium.Wrapper}, "without wrappers"),
     ],
 )

@@ -103,7 +103,7 @@ def dream(**options: Any) -> Outcome:
 def draw_options(**options: Any) -> Outcome:
     use = api.options(**options)
     shares = ", ".join(f"{option}: {share:.0%}" for option, share in enumerate(use.shares))
-    text = f"{options['out']}: an option lasts {use.mean_length:.3g} steps. Shares: {shares}"
+    text = f"{options['out']}: {use} Shares: {shares}"
     facts = {"option_length": use.mean_length, "option_shares": use.shares.tolist()}
     return {"out": options["out"], **facts}, text
 

@@ -9,13 +9,13 @@ import numpy as np
 
 from canter.errors import UsageError
 from canter.imports import import_extra
-from canter.settings import Settings, setting
+from canter.settings import EnvArguments, setting
 
 PREFIX = "ALE/"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Preprocessing(Settings):
+class Preprocessing(EnvArguments):
     """These are given as the environment's arguments. Any others go to ale-py."""
 
     frameskip: int = setting(4, "Frames that each action is held for.", at_least=1, at_most=1000)

@@ -18,7 +18,7 @@ from canter.registration import NATIVE_ENVS
 Wrapper: TypeAlias = str | Callable[[Any], Any]
 
 _EXTRAS = ("mujoco", "box2d")
-_FLAGS = {"env": "--env", "env_args": "--env-arg", "wrappers": "--wrapper"}
+FLAGS = {"env": "--env", "env_args": "--env-arg", "wrappers": "--wrapper"}
 
 
 def is_jax_env(env: Any) -> bool:
@@ -164,11 +164,11 @@ class EnvSource:
     def from_text(cls, stored: Mapping[str, Any], **given: Any) -> "EnvSource":
         """The inverse of `to_text`. Given parts replace the stored ones, and arguments merge."""
         parts = {key: value for key, value in given.items() if value is not None}
-        if lacking := [k for k in _FLAGS if k in stored.get("from_python", ()) and k not in parts]:
+        if lacking := [k for k in FLAGS if k in stored.get("from_python", ()) and k not in parts]:
             raise UsageError(
                 f"This was trained on {stored.get('env')} as given in Python, which a file cannot "
                 f"hold. Pass {' and '.join(f'{key}=' for key in lacking)} again in Python, or "
-                f"give {' and '.join(_FLAGS[key] for key in lacking)}."
+                f"give {' and '.join(FLAGS[key] for key in lacking)}."
             )
         if "env" not in parts and "env" not in stored:
             raise UsageError("No environment is given. Name one, such as CartPole-v1.")

@@ -141,7 +141,7 @@ class Policy:
         actor = self.option_actor
         if memory is None:
             return None
-        if np.shape(memory)[-1:] != (self.memory_size,):
+        if isinstance(memory, tuple) or np.shape(memory)[-1:] != (self.memory_size,):
             raise UsageError(_WRONG_MEMORY)
         option = actor.running(np.asarray(memory))[0]
         return option if option.ndim else int(option)

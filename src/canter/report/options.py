@@ -30,6 +30,7 @@ class OptionUse:
     chosen: list[np.ndarray]  # Whether it was chosen just then, perhaps once more.
     returns: np.ndarray
     count: int
+    deterministic: bool
     rooms: Rooms | None
 
     @property
@@ -40,6 +41,10 @@ class OptionUse:
     @property
     def mean_length(self) -> float:
         return float(1 / np.concatenate(self.chosen).mean())
+
+    def __str__(self) -> str:
+        play = "deterministic" if self.deterministic else "sampled"
+        return f"In {play} play, an option lasts {self.mean_length:.3g} steps on average."
 
 
 def watch_options(policy: Policy, source: EnvSource, settings: EvaluationSettings) -> OptionUse:
@@ -59,4 +64,4 @@ def watch_options(policy: Policy, source: EnvSource, settings: EvaluationSetting
         rooms = Rooms(actions[..., 0], chances, int(environment.env.goal_at(policy.origin["step"])))
     tables = [np.array(episode) for episode in steps]
     options, chosen = [x[:, 0] for x in tables], [x[:, 1] == 1 for x in tables]
-    return OptionUse(options, chosen, returns, actor.count, rooms)
+    return OptionUse(options, chosen, returns, actor.count, settings.deterministic, rooms)

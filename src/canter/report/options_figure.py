@@ -33,9 +33,7 @@ def _timelines(part: Any, use: OptionUse, colours: np.ndarray) -> None:
     axis.xaxis.get_major_locator().set_params(integer=True)
     returns = axis.secondary_yaxis("right", ylabel="return", frame_on=False)
     returns.set_yticks(range(episodes), [f"{value:.4g}" for value in use.returns])
-    axis.set_title(
-        f"An option lasts {use.mean_length:.3g} steps on average. A dark mark shows each choice."
-    )
+    axis.set_title(f"{use} A dark mark shows each choice.")
     keys = [
         Patch(color=colour, label=f"{option}: {share:.0%}")
         for option, (colour, share) in enumerate(zip(colours, use.shares, strict=True))

@@ -14,7 +14,7 @@ from canter.agents.algorithm import Algorithm
 from canter.agents.registry import BUILT_IN, find_algorithm, name_of
 from canter.envs import atari
 from canter.envs.environment import Environment
-from canter.envs.source import EnvSource
+from canter.envs.source import FLAGS, EnvSource
 from canter.errors import UsageError, suggest
 from canter.settings import AUTO, flag, reject_unknown, show
 from canter.training.settings import FIXED_FOR_A_RUN, RunSettings
@@ -136,7 +136,7 @@ class Config:
                 continue
             if name not in free:
                 raise UsageError(
-                    f"{name} ({flag(name)}) was {show(old)} when this run began, and cannot "
+                    f"{name} ({FLAGS.get(name, flag(name))}) was {show(old)} when this run began, and cannot "
                     f"become {show(new)}. Keep it, or start a new run with `canter train`."
                 )
             lines.append(f"{name}: {show(old)} becomes {show(new)}.")

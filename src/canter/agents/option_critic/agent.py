@@ -113,7 +113,8 @@ class OptionCriticAgent(OnPolicyAgent):
         )
         regret = options.pick(values[:-1], judged) - choosing[:-1]
         regret = counts * (regret + settings.deliberation_cost + settings.margin)
-        regret = over(regret, unit(state.returns)) if state.returns else regret
+        if state.returns:  # Until the first reward, the margin may be all that has a size.
+            regret = over(regret, unit(state.returns) + settings.margin)
         metrics["value"] *= typical
         metrics |= self._usage(option, stop, fresh, real)
         return state, batch._replace(own=Lesson(option, judged, regret)), metrics

@@ -109,8 +109,8 @@ class OptionCritic(ClippedUpdate):
         self = self.fill(optimizer_epsilon=1e-5 if self.optimizer == "adam" else 1e-10)
         if self.clipped:
             return self.as_ppo(spec, steps)
-        for name in ("epochs", "minibatch_size"):
-            if getattr(self, name):
+        for name in ("epochs", "minibatch_size", "clip_range", "clip_schedule", "clip_values"):
+            if getattr(self, name) != self.fields()[name].default:
                 raise UsageError(
                     f"{name} ({flag(name)}) is a setting of the clipped update. Add --update ppo, "
                     "or leave it out."

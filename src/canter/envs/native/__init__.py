@@ -5,7 +5,7 @@ from typing import Any
 
 from canter.errors import UsageError, suggest
 from canter.imports import import_object
-from canter.settings import Settings
+from canter.settings import EnvArguments
 
 
 def build(target: str, **args: Any) -> Any:
@@ -15,7 +15,7 @@ def build(target: str, **args: Any) -> Any:
     for name, value in args.items():
         if name not in defaults:
             raise UsageError(f"{cls.__name__} has no argument {name!r}. {suggest(name, defaults)}")
-        checks_itself = issubclass(cls, Settings)
+        checks_itself = issubclass(cls, EnvArguments)
         if not (checks_itself or isinstance(value, int | float) or value is defaults[name]):
             raise UsageError(f"{name} takes a value such as {defaults[name]}, not {value!r}.")
     return cls(**args)

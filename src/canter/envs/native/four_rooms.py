@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.spaces import Discrete
 
 from canter.errors import UsageError
-from canter.settings import Settings, setting
+from canter.settings import EnvArguments, setting
 
 SIDE, SLIP = 13, 1 / 3
 MOVES = ((-1, 0), (1, 0), (0, -1), (0, 1))  # Up, down, left, right.
@@ -29,7 +29,7 @@ NEIGHBOURS = np.array(
 
 
 @dataclass(frozen=True, kw_only=True)
-class FourRooms(Settings):
+class FourRooms(EnvArguments):
     """State: the numbers of the agent's cell and of the goal's. Only the first is observed."""
 
     observation_space = Discrete(len(PLACES))
@@ -48,8 +48,10 @@ class FourRooms(Settings):
                     f"{name}={getattr(self, name)} is not a cell of the rooms. Give a row and a "
                     f"column from 1 to {SIDE - 2} that miss the walls, such as {name}=10,9."
                 )
-        if self.move_at is None and self.new_goal != FourRooms.new_goal:
-            raise UsageError("new_goal needs a step to move at. Add --env-arg move_at=500k.")
+        if self.move_at is None and "new_goal" in self.given():
+            raise UsageError("new_goal needs a step to move at, such as --env-arg move_at=100k.")
+        if self.move_at is not None and self.new_goal == self.goal:
+            raise UsageError("The goal would move to where it is. Name another new_goal.")
 
     def goal_at(self, training_step: Any) -> Any:
         """The number of the goal's cell."""
