@@ -11,10 +11,13 @@ from canter.registration import register_with_gymnasium
 if TYPE_CHECKING:
     from canter.agents.actor_critic.settings import A2C, PPO
     from canter.agents.algorithm import Algorithm
+    from canter.agents.aquadem.settings import AQuaDem
+    from canter.agents.bc.settings import BC
     from canter.agents.dqn.settings import DQN
     from canter.agents.dreamer.settings import Dreamer
     from canter.agents.option_critic.settings import OptionCritic
     from canter.agents.protocol import Actor, Agent, Context, Tally
+    from canter.agents.sac.settings import SAC
     from canter.agents.tandem.performance import relative_performance
     from canter.agents.tandem.settings import Tandem
     from canter.api import (
@@ -25,6 +28,7 @@ if TYPE_CHECKING:
         load_run,
         load_world_model,
         options,
+        record,
         resume,
         train,
     )
@@ -38,8 +42,11 @@ if TYPE_CHECKING:
 
 __all__ = [
     "A2C",
+    "BC",
     "DQN",
     "PPO",
+    "SAC",
+    "AQuaDem",
     "Actor",
     "Agent",
     "Algorithm",
@@ -63,6 +70,7 @@ __all__ = [
     "load_run",
     "load_world_model",
     "options",
+    "record",
     "relative_performance",
     "resume",
     "setting",
@@ -73,6 +81,9 @@ _HOMES = {
     "agents.actor_critic.settings": ("A2C", "PPO"),
     "agents.algorithm": ("Algorithm",),
     "agents.protocol": ("Actor", "Agent", "Context", "Tally"),
+    "agents.aquadem.settings": ("AQuaDem",),
+    "agents.bc.settings": ("BC",),
+    "agents.sac.settings": ("SAC",),
     "agents.dqn.settings": ("DQN",),
     "agents.dreamer.settings": ("Dreamer",),
     "agents.option_critic.settings": ("OptionCritic",),
@@ -86,6 +97,7 @@ _HOMES = {
         "load_run",
         "load_world_model",
         "options",
+        "record",
         "resume",
         "train",
     ),

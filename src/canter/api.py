@@ -1,6 +1,6 @@
 """The public functions. The command line is a thin layer over these."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -8,8 +8,10 @@ from typing import Any, TypeAlias
 from canter import devices
 from canter.agents.algorithm import Algorithm
 from canter.envs.check import Report, check_environment
+from canter.envs.environment import open_environment
 from canter.envs.source import EnvSource, Wrapper
 from canter.errors import UsageError
+from canter.imports import import_object
 from canter.nets.settings import ObservationSettings
 from canter.policy.policy import Policy, read_policy
 from canter.policy.world_model import WorldModel, read_world_model
@@ -23,8 +25,9 @@ from canter.run import Run
 from canter.settings import reject_unknown
 from canter.training import launch
 from canter.training.config import Config, read_toml
-from canter.training.evaluation import Evaluation, evaluate_policies
+from canter.training.evaluation import Evaluation, environment_for, evaluate_policies
 from canter.training.progress import Progress
+from canter.training.recording import RANDOM, Recording, record_episodes
 from canter.training.seed import Callback
 from canter.training.settings import EvaluationSettings, RunSettings
 
@@ -124,6 +127,7 @@ def dream(
     env: Any = None,
     env_args: Mapping[str, Any] | None = None,
     wrappers: Sequence[Wrapper] | None = None,
+    reward_from: str | None = None,
     **settings: Any,
 ) -> Futures:
     """Draws an episode's real future beside the one that the run's world model imagines.
@@ -135,7 +139,7 @@ def dream(
     check_destination(place, "dream", FORMATS)
     run = run if isinstance(run, Run) else load_run(run)
     model, policy = run.world_model(chosen.model_seed), run.policy(chosen.model_seed)
-    config = run.configured(env=env, env_args=env_args, wrappers=wrappers)
+    config = run.configured(env=env, env_args=env_args, wrappers=wrappers, reward_from=reward_from)
     futures = compare_futures(policy, model, config, chosen)
     layout = ObservationSettings(image_layout=run.config.get("image_layout", "auto"))
     draw_futures(futures, layout, place)
@@ -149,6 +153,7 @@ def options(
     env: Any = None,
     env_args: Mapping[str, Any] | None = None,
     wrappers: Sequence[Wrapper] | None = None,
+    reward_from: str | None = None,
     **settings: Any,
 ) -> OptionUse:
     """Draws episodes coloured by option and, for FourRooms, each option on the map.
@@ -157,7 +162,7 @@ def options(
     """
     reject_unknown(settings, OptionsSettings.fields(), "options")
     run, place = run if isinstance(run, Run) else load_run(run), _path(out)
-    config = run.configured(env=env, env_args=env_args, wrappers=wrappers)
+    config = run.configured(env=env, env_args=env_args, wrappers=wrappers, reward_from=reward_from)
     chosen = OptionsSettings(**{"deterministic": config.run.eval_deterministic} | settings).values()
     check_destination(place, "options")
     policy = run.policy(chosen.pop("model_seed"))
@@ -172,6 +177,7 @@ def evaluate(
     *,
     env_args: Mapping[str, Any] | None = None,
     wrappers: Sequence[Wrapper] | None = None,
+    reward_from: str | None = None,
     **settings: Any,
 ) -> Evaluation:
     """Plays a policy on `env`. The settings: `episodes`, `seed`, `deterministic`, `max_steps`."""
@@ -182,8 +188,48 @@ def evaluate(
         policy = policy.policy()
     elif not isinstance(policy, Policy):
         raise UsageError(f"{policy!r} is not a policy. Pass run.policy() or a policy file's path.")
-    source = EnvSource.of(env, env_args, wrappers)
+    source = EnvSource.of(env, env_args, wrappers, reward_from)
     return evaluate_policies([policy], source, EvaluationSettings(**settings))[0]
+
+
+def record(
+    policy: Policy | Run | AnyPath | Callable[..., Any],
+    out: AnyPath,
+    *,
+    env: Any = None,
+    env_args: Mapping[str, Any] | None = None,
+    wrappers: Sequence[Wrapper] | None = None,
+    reward_from: str | None = None,
+    agent: AgentName = None,
+    **settings: Any,
+) -> Recording:
+    """Writes a policy's episodes as demonstrations: .npz, .hdf5, or a folder for Minari.
+
+    `policy` may also be "random" or a function of the observation and, if there is one, the mask.
+    Those need `env`. The settings are those of `evaluate`.
+    """
+    reject_unknown(settings, EvaluationSettings.fields(), "record")
+    given = {"env": env, "env_args": env_args, "wrappers": wrappers, "reward_from": reward_from}
+    player: Any = policy
+    if isinstance(policy, str | PathLike) and (place := _path(policy)).exists():
+        player = load_run(place, agent=agent) if place.is_dir() else read_policy(place, agent)
+    elif isinstance(policy, str) and ":" in policy:
+        player = import_object(policy)
+    if isinstance(player, Run):
+        settings.setdefault("deterministic", player.config.get("eval_deterministic", True))
+        source, player = player.source_with(**given), player.policy()
+    elif isinstance(player, Policy):
+        source = EnvSource.to_play(player.origin, False, **given)
+    elif player == RANDOM or callable(player):
+        source = EnvSource.from_text({}, **given)
+    else:
+        raise UsageError(
+            f"There is no run or policy file {str(policy)!r}. Give one, or {RANDOM}, or "
+            "my_module:function."
+        )
+    fitted = isinstance(player, Policy)
+    environment = environment_for([player], source) if fitted else open_environment(source)
+    return record_episodes(player, environment, EvaluationSettings(**settings), _path(out))
 
 
 def check(
@@ -191,8 +237,9 @@ def check(
     *,
     env_args: Mapping[str, Any] | None = None,
     wrappers: Sequence[Wrapper] | None = None,
+    reward_from: str | None = None,
     observation_keys: Sequence[str] = (),
 ) -> Report:
     """Looks for the usual mistakes in an environment, and measures its speed. Print the result."""
     keys = RunSettings.fields()["observation_keys"].convert(observation_keys)
-    return check_environment(EnvSource.of(env, env_args, wrappers), keys)
+    return check_environment(EnvSource.of(env, env_args, wrappers, reward_from), keys)

@@ -43,6 +43,12 @@ class Run:
     def source(self) -> EnvSource:
         return EnvSource.from_text(self.config, **self._env_parts)
 
+    def source_with(self, **env_parts: Any) -> EnvSource:
+        """Its environment, with the parts that are not None replaced."""
+        given = {name: part for name, part in env_parts.items() if part is not None}
+        own = {} if "env" in given else self._env_parts
+        return EnvSource.to_play(self.config, True, **{**own, **given})
+
     def configured(self, **env_parts: Any) -> Config:
         """Its settings as objects. The keywords replace parts of its environment."""
         given = {name: part for name, part in env_parts.items() if part is not None}

@@ -6,6 +6,7 @@ import functools
 import math
 import numbers
 import operator
+import os
 import re
 import types
 import typing
@@ -130,8 +131,8 @@ class Field:
 def _parse(kind: type, value: Any) -> Any:
     if kind is bool:
         return ["false", "true"].index(str(value).lower()) == 1
-    if kind is str and isinstance(value, str):
-        return value
+    if kind is str and isinstance(value, str | os.PathLike):
+        return os.fspath(value)
     if kind is float and isinstance(value, str | numbers.Real) and not isinstance(value, bool):
         if math.isfinite(number := float(value)):
             return number

@@ -56,6 +56,15 @@ class Box:
         centre, radius, low, high = self._scaling
         return (value.clip(low, high) - centre) / np.where(radius > 0, radius, 1)
 
+    def excess(self, value: Array) -> Array:
+        """How far each number is beyond its bounds, in the units of `encode`."""
+        _, radius, low, high = self._scaling
+        return abs(value - value.clip(low, high)) / np.where(radius > 0, radius, 1)
+
+    @property
+    def bounded(self) -> bool:
+        return max(map(abs, self.low + self.high)) < UNBOUNDED
+
     def invalid(self, value: Array) -> Array:
         """Which elements of a stored observation are unusable. Box bounds are only a hint."""
         return ~(abs(value) < np.inf) if value.dtype.kind == "f" else value != value

@@ -9,6 +9,8 @@ from canter.settings import Settings, setting
 
 if TYPE_CHECKING:
     from canter.agents.protocol import Agent
+    from canter.data.replay import Demos
+    from canter.demos.settings import Needs
     from canter.spaces import EnvSpec
 
 
@@ -23,11 +25,26 @@ class Algorithm(Settings, abc.ABC):
 
     # A preset may also hold settings of the run and, under "on_atari", those that only games get.
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    run_defaults: ClassVar[Mapping[str, Any]] = {}  # Where those of `RunSettings` do not suit.
     other_policies: ClassVar[tuple[str, ...]] = ()  # Each is saved and evaluated too.
 
     num_envs: int | None = setting(
         None, "Parallel environments per seed.", at_least=1, at_most=2**20
     )
+
+    @property
+    def offline(self) -> bool:
+        """Whether it never steps an environment. Its steps are then gradient steps."""
+        return False
+
+    @property
+    def demo_needs(self) -> "Needs | None":
+        """What it reads of the setting `demos`, if it is to read them at all."""
+        return None
+
+    def suit(self, demos: "Demos") -> Self:
+        """After `resolve`, fills in what follows from the demonstrations."""
+        return self
 
     def resolve(self, spec: "EnvSpec", steps: int) -> Self:
         """Fills in what was left open, from the spaces and the budget alone."""

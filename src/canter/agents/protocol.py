@@ -11,6 +11,7 @@ import jax.numpy as jnp
 
 from canter.agents.algorithm import Algorithm
 from canter.devices import Lanes
+from canter.errors import UsageError
 from canter.rl.distributions import draw_noise
 from canter.rows import Rollout, TimeStep
 from canter.spaces import EnvSpec
@@ -49,6 +50,14 @@ class OptionActor(Actor):
         """Each option's best action [N, options, action_size], and its chance of stopping."""
 
 
+class CandidateActor(Actor):
+    """An actor that chooses among a few actions, which it proposes for each observation."""
+
+    @abc.abstractmethod
+    def candidates(self, observation: Any) -> Any:
+        """[N, candidates, action_size]"""
+
+
 class Simulator(eqx.Module):
     """All that a world model needs. A state is a memory and latents; a key of None is no noise."""
 
@@ -74,6 +83,7 @@ class Context(NamedTuple):
     side_by_side: Callable[..., tuple[Any, ...]]
     # The same for equal shares of one job, as many as the agent's lanes. See `Lanes.add_up`.
     add_up: Callable[..., tuple[Any, Any]] = Lanes().add_up
+    demos: Any = None  # The run's demonstrations, as `Demos`.
 
 
 class Tally(NamedTuple):
@@ -122,9 +132,29 @@ class Agent(eqx.Module):
     @abc.abstractmethod
     def actor(self, state: Any) -> Actor: ...
 
-    @abc.abstractmethod
     def learn(self, state: Any, rollout: Rollout, context: Context) -> tuple[Any, dict[str, Any]]:
         """The next state, and scalar metrics. One that is not finite ends the run."""
+        raise UsageError(f"{type(self).__name__} has no method `learn`. Write one.")
+
+    def study(self, state: Any, context: Context) -> tuple[Any, dict[str, Any]]:
+        """One gradient step. It takes the place of acting and `learn` if settings are `offline`."""
+        raise UsageError(f"{type(self).__name__} is offline, and has no method `study`. Write one.")
+
+    def meet(self, state: Any, demos: Any) -> Any:
+        """Adapts a new state to the run's demonstrations. Its actor has to keep its shapes."""
+        return state
+
+    @property
+    def pretrain_steps(self) -> int | None:
+        """The calls of `pretrain`, and then one of `conclude`, that come before the first step."""
+        return None
+
+    def pretrain(self, state: Any, context: Context) -> tuple[Any, dict[str, Any]]:
+        return state, {}
+
+    def conclude(self, state: Any, demos: Any) -> Any:
+        """After a resume it may be called again, and then has to change nothing."""
+        return state
 
     def other_actors(self, state: Any) -> dict[str, Actor]:
         """One for each of the settings' `other_policies`."""

@@ -2,9 +2,12 @@
 
 from canter.agents.actor_critic.settings import A2C, PPO
 from canter.agents.algorithm import Algorithm
+from canter.agents.aquadem.settings import AQuaDem
+from canter.agents.bc.settings import BC
 from canter.agents.dqn.settings import DQN
 from canter.agents.dreamer.settings import Dreamer
 from canter.agents.option_critic.settings import OptionCritic
+from canter.agents.sac.settings import SAC
 from canter.agents.tandem.settings import Tandem
 from canter.errors import UsageError, suggest
 from canter.imports import import_object
@@ -15,6 +18,9 @@ BUILT_IN: dict[str, type[Algorithm]] = {
     "dqn": DQN,
     "tandem": Tandem,
     "option-critic": OptionCritic,
+    "aquadem": AQuaDem,
+    "sac": SAC,
+    "bc": BC,
     "dreamer": Dreamer,
 }
 

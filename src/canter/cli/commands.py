@@ -1,5 +1,6 @@
 """What each command does. Each returns its result as data and as text."""
 
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -49,19 +50,12 @@ def _final(run: Run) -> Outcome:
     return _summarise(labels, by_name, run.config["env"], seeds=run.seeds, run=str(run.path))
 
 
-def _source_to_evaluate(stored: Mapping[str, Any], trusted: bool, **given: Any) -> EnvSource:
-    """Another environment starts afresh. The same one keeps its arguments and wrappers."""
-    env = given["env"]
-    if env is not None and env.split(":")[-1] != str(stored.get("env")).split(":")[-1]:
-        return EnvSource.from_text({}, **given)
-    return (EnvSource.from_text if trusted else EnvSource.from_untrusted)(stored, **given)
-
-
 def evaluate(
     target: str,
     env: str | None = None,
     env_args: list[str] | None = None,
     wrappers: list[str] | None = None,
+    reward_from: str | None = None,
     agent: str | None = None,
     **options: Any,
 ) -> Outcome:
@@ -77,10 +71,19 @@ def evaluate(
     else:
         policies, labels = {MAIN: [api.load_policy(target, agent=agent)]}, [target]
         stored = dict(policies[MAIN][0].origin)
-    source = _source_to_evaluate(stored, is_run, env=env, env_args=env_args, wrappers=wrappers)
+    given = {"env": env, "env_args": env_args, "wrappers": wrappers, "reward_from": reward_from}
+    source = EnvSource.to_play(stored, is_run, **given)
     by_name = {name: evaluate_policies(each, source, settings) for name, each in policies.items()}
     result, text = _summarise(labels, by_name, source.env, **facts)
     return result | {"env": str(source)}, f"{source}\n{text}"
+
+
+def record(**options: Any) -> Outcome:
+    path, returns, lengths = dataclasses.astuple(api.record(**options))
+    text = (
+        f"{path}: {len(returns):,} episodes, {lengths.sum():,} steps, return {returns.mean():.5g}"
+    )
+    return {"out": str(path), "returns": returns.tolist(), "lengths": lengths.tolist()}, text
 
 
 def check(**options: Any) -> Outcome:
@@ -112,6 +115,7 @@ BY_NAME: dict[str, Callable[..., Outcome]] = {
     "train": lambda **options: _final(api.train(**options)),
     "resume": lambda **options: _final(api.resume(**options)),
     "eval": evaluate,
+    "record": record,
     "check": check,
     "dream": dream,
     "options": draw_options,

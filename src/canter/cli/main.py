@@ -63,6 +63,8 @@ def _run(words: list[str]) -> int:
             options = parser.resume_parser(_algorithm_to_resume(rest)).read(rest)
         case "eval":
             options = parser.eval_parser().read(rest)
+        case "record":
+            options = parser.record_parser().read(rest)
         case "check":
             options = parser.check_parser().read(rest)
         case "dream":

@@ -16,6 +16,7 @@ COMMANDS = {
     "train": "Train an agent on an environment.",
     "resume": "Continue a run from its checkpoints.",
     "eval": "Play a run's policies, or a policy file, and report their returns.",
+    "record": "Write a policy's episodes to a file, as demonstrations.",
     "check": "Look for the usual mistakes in an environment, and measure its speed.",
     "dream": "Draw the real future beside the one that a run's world model imagines.",
     "options": "Draw the options that a run of option-critic has learned.",
@@ -101,6 +102,9 @@ def _command(name: str, usage: str, detail: str = "") -> Parser:
         metavar="MODULE:CLASS",
         help="A Gymnasium wrapper, such as 'my_module:Tax(rate=5)'. Repeatable, innermost first.",
     )
+    parser.add_argument(
+        "--reward-from", metavar="FIELD", help="Take the reward from this field of info."
+    )
     return parser
 
 
@@ -155,9 +159,23 @@ def resume_parser(algorithm: type[Algorithm] | None) -> Parser:
 def eval_parser() -> Parser:
     parser = _command("eval", "RUN_OR_POLICY [--episodes N] [--seed S] [--env ENV]")
     parser.add_argument("target", metavar="RUN_OR_POLICY", help="A run's folder or a policy file.")
+    _add_playing(parser)
+    return parser
+
+
+def _add_playing(parser: Parser) -> None:
     parser.add_argument("--env", help=f"{_ENV_HELP} (default: the one trained on)")
     parser.add_argument("--agent", help="my_module:MyAgent, for a policy file of your own agent.")
     _add_settings(parser, "episodes", EvaluationSettings.fields())
+
+
+def record_parser() -> Parser:
+    parser = _command("record", "RUN_OR_POLICY --episodes N --out FILE")
+    kinds = "A run's folder, a policy file, random, or my_module:function."
+    parser.add_argument("policy", metavar="RUN_OR_POLICY", help=kinds)
+    formats = "An .npz or .hdf5 file in D4RL's layout or, without a suffix, a folder for Minari."
+    parser.add_argument("--out", metavar="FILE", required=True, help=formats)
+    _add_playing(parser)
     return parser
 
 

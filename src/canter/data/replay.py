@@ -14,6 +14,8 @@ import jax.numpy as jnp
 from canter.rows import Rollout, TimeStep, before_start
 from canter.spaces import Array, Entry, EnvSpec
 
+SAMPLED_STEPS = 2**14
+
 
 class Layout(NamedTuple):
     entries: tuple[Entry, ...]
@@ -42,10 +44,64 @@ def take(table: Array, where: Array) -> Array:
     return table.at[where].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-class Replay(eqx.Module):
+class Rows(eqx.Module):
     rows: TimeStep
     action: Array  # Taken at that row.
     extras: Any  # What acting attached to it.
+    layout: Layout = eqx.field(static=True)
+
+    def after(self, where: Array, ticks: Array | int) -> Array:
+        """The rows of the same environments, so many ticks later or, if negative, earlier."""
+        size = self.layout.size
+        moved = where + ticks * self.layout.width
+        return jnp.where(moved < 0, moved + size, jnp.where(moved >= size, moved - size, moved))
+
+    def window(self, where: Array, begin: int, end: int) -> Array:
+        """[end - begin, ...]: consecutive rows, counted from `where`."""
+        return self.after(where[None], jnp.arange(begin, end).reshape(-1, *(1,) * where.ndim))
+
+    def read(self, where: Array) -> TimeStep:
+        """Rows as the environment gave them. The compiler drops the fields that go unused."""
+        rows = jax.tree.map(lambda table: take(table, where), self.rows)
+        parts = zip(self.layout.entries, self.rows.observation, rows.observation, strict=True)
+        observation = tuple(
+            (self._stack(entry, table, where) if entry.stack_padding else value).reshape(
+                where.shape + entry.space.shape
+            )
+            for entry, table, value in parts
+        )
+        return rows._replace(observation=observation)
+
+    def _stack(self, entry: Entry, frames: Array, where: Array) -> Array:
+        places, inside = [where], [jnp.ones_like(where, bool)]
+        for _ in range(entry.space.shape[0] - 1):
+            goes_back = ~take(self.rows.first, places[0])
+            places.insert(0, jnp.where(goes_back, self.after(places[0], -1), places[0]))
+            inside.insert(0, goes_back)
+        stack = take(frames, jnp.stack(places, -1))
+        if entry.stack_padding == "zero":
+            return jnp.where(jnp.stack(inside, -1)[..., None], stack, jnp.zeros_like(stack))
+        return stack
+
+
+class Demos(Rows):
+    """Whole episodes, end to end, as if from one environment. They never change."""
+
+    steps: Array  # The rows that a step left.
+
+    def uniform(self, bits: Array) -> Array:
+        """A start for each random uint32 in `bits`."""
+        return take(self.steps, (bits % jnp.uint32(len(self.steps))).astype(jnp.int32))
+
+    def after(self, where: Array, ticks: Array | int) -> Array:
+        return (where + ticks) % self.layout.size  # A window may be longer than all of them.
+
+    def sample(self) -> Array:
+        """Enough evenly spread starts for statistics."""
+        return self.steps[:: -(-len(self.steps) // SAMPLED_STEPS)]
+
+
+class Replay(Rows):
     # Rows that a real step left, in order and round a ring of their own. Drawing from this list
     # is exactly uniform, however many rows are resets.
     steps: Array
@@ -53,7 +109,6 @@ class Replay(eqx.Module):
     steps_head: Array
     head: Array  # The tick that is written next.
     filled: Array  # Ticks.
-    layout: Layout = eqx.field(static=True)
 
     @classmethod
     def empty(cls, spec: EnvSpec, layout: Layout, action: Any, extras: Any = None) -> Self:
@@ -63,7 +118,7 @@ class Replay(eqx.Module):
             lambda x: jnp.zeros((layout.size, *x.shape), x.dtype), (row, action, extras)
         )
         lists = (jnp.zeros(size, jnp.int32) for size in (layout.size, layout.ticks, (), (), ()))
-        return cls(*tables, *lists, layout=layout)  # type: ignore[misc]
+        return cls(*tables, layout, *lists)  # type: ignore[call-arg]
 
     def add(self, rollout: Rollout, enabled: Array | bool = True) -> Self:
         """Stores all but the rollout's last row, which the next rollout begins with."""
@@ -122,36 +177,3 @@ class Replay(eqx.Module):
         oldest, youngest = self._start_ages(None)
         age = (self.head - 1 - where // self.layout.width) % self.layout.ticks + 1
         return (youngest < age) & (age <= oldest) & ~take(self.rows.last, where)
-
-    def after(self, where: Array, ticks: Array | int) -> Array:
-        """The rows of the same environments, so many ticks later or, if negative, earlier."""
-        size = self.layout.size
-        moved = where + ticks * self.layout.width
-        return jnp.where(moved < 0, moved + size, jnp.where(moved >= size, moved - size, moved))
-
-    def window(self, where: Array, begin: int, end: int) -> Array:
-        """[end - begin, ...]: consecutive rows, counted from `where`."""
-        return self.after(where[None], jnp.arange(begin, end).reshape(-1, *(1,) * where.ndim))
-
-    def read(self, where: Array) -> TimeStep:
-        """Rows as the environment gave them. The compiler drops the fields that go unused."""
-        rows = jax.tree.map(lambda table: take(table, where), self.rows)
-        parts = zip(self.layout.entries, self.rows.observation, rows.observation, strict=True)
-        observation = tuple(
-            (self._stack(entry, table, where) if entry.stack_padding else value).reshape(
-                where.shape + entry.space.shape
-            )
-            for entry, table, value in parts
-        )
-        return rows._replace(observation=observation)
-
-    def _stack(self, entry: Entry, frames: Array, where: Array) -> Array:
-        places, inside = [where], [jnp.ones_like(where, bool)]
-        for _ in range(entry.space.shape[0] - 1):
-            goes_back = ~take(self.rows.first, places[0])
-            places.insert(0, jnp.where(goes_back, self.after(places[0], -1), places[0]))
-            inside.insert(0, goes_back)
-        stack = take(frames, jnp.stack(places, -1))
-        if entry.stack_padding == "zero":
-            return jnp.where(jnp.stack(inside, -1)[..., None], stack, jnp.zeros_like(stack))
-        return stack

@@ -8,6 +8,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces, wrappers
 
+from canter.envs.reward_from import RewardFrom
 from canter.errors import UsageError, suggest
 from canter.spaces import Binary, Box, Choice, Entry, EnvSpec, Space
 
@@ -60,7 +61,7 @@ def describe(observation_space: Any, action_space: Any, keys: Sequence[str] = ()
 
 def mark_stacks(spec: EnvSpec, env: Any) -> EnvSpec:
     """Notes that observations are stacks of frames, if the wrappers leave no doubt of it."""
-    passing = (gymnasium.Wrapper, gymnasium.RewardWrapper, gymnasium.ActionWrapper)
+    passing = (gymnasium.Wrapper, gymnasium.RewardWrapper, gymnasium.ActionWrapper, RewardFrom)
     passing += (wrappers.TimeLimit, wrappers.RecordEpisodeStatistics, wrappers.OrderEnforcing)  # type: ignore[assignment]
     while all(
         any(getattr(type(env), method) is getattr(kind, method) for kind in passing)

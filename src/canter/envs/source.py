@@ -11,12 +11,14 @@ import gymnasium
 from gymnasium.vector import VectorEnv
 
 from canter.envs import atari, from_gymnax, native
+from canter.envs.reward_from import JaxRewardFrom, RewardFrom
 from canter.errors import UsageError, suggest
-from canter.imports import import_module, import_object, install_hint
+from canter.imports import import_extra, import_module, import_object, install_hint
 from canter.registration import NATIVE_ENVS
 
 Wrapper: TypeAlias = str | Callable[[Any], Any]
 
+_ROBOTICS = "gymnasium_robotics"
 _EXTRAS = ("mujoco", "box2d")
 FLAGS = {"env": "--env", "env_args": "--env-arg", "wrappers": "--wrapper"}
 
@@ -103,9 +105,12 @@ class EnvSource:
     env: Any
     args: Mapping[str, Any] = field(default_factory=dict)
     wrappers: tuple[Wrapper, ...] = ()
+    reward_from: str = ""  # A field of `info`.
 
     @classmethod
-    def of(cls, env: Any, args: Any = None, wrappers: Any = None) -> "EnvSource":
+    def of(
+        cls, env: Any, args: Any = None, wrappers: Any = None, reward_from: Any = None
+    ) -> "EnvSource":
         """Checks what a user passed, without importing or making anything."""
         if isinstance(env, gymnasium.Env):
             raise UsageError(
@@ -123,7 +128,9 @@ class EnvSource:
                 _parse_wrapper(str(wrapper))
         if isinstance(env, str):  # As in Gymnasium, the version may be left out.
             env = next((name for name in NATIVE_ENVS if name.rpartition("-v")[0] == env), env)
-        return cls(env, parse_args(args or {}), tuple(listed))
+        if not isinstance(reward_from or "", str):
+            raise UsageError(f"reward_from takes the name of a field of info, not {reward_from!r}.")
+        return cls(env, parse_args(args or {}), tuple(listed), reward_from or "")
 
     @property
     def name(self) -> str:
@@ -157,6 +164,7 @@ class EnvSource:
         result = {
             key: text if exact or key == "env" else [] for key, (text, exact) in texts.items()
         }
+        result |= {"reward_from": self.reward_from}
         lacking = [key for key, (_, exact) in texts.items() if not exact]
         return result | ({"from_python": lacking} if lacking else {})
 
@@ -176,7 +184,7 @@ class EnvSource:
         if atari.is_game(stored.get("env")) and not atari.is_game(merged["env"]):
             args = {k: x for k, x in args.items() if k not in atari.Preprocessing.fields()}
         args |= parse_args(parts.get("env_args", {}))
-        return cls.of(merged["env"], args, merged.get("wrappers"))
+        return cls.of(merged["env"], args, merged.get("wrappers"), merged.get("reward_from"))
 
     @classmethod
     def from_untrusted(cls, stored: Mapping[str, Any], **given: Any) -> "EnvSource":
@@ -193,12 +201,21 @@ class EnvSource:
             )
         return cls.from_text(stored, **given)
 
+    @classmethod
+    def to_play(cls, stored: Mapping[str, Any], trusted: bool, **given: Any) -> "EnvSource":
+        """Another environment starts afresh. The same one keeps its arguments and wrappers."""
+        env, earlier = given.get("env"), str(stored.get("env"))
+        if isinstance(env, str) and env.split(":")[-1] != earlier.split(":")[-1]:
+            return cls.from_text({}, **given)
+        return (cls.from_text if trusted else cls.from_untrusted)(stored, **given)
+
     def __str__(self) -> str:
         usual = atari.Preprocessing().values().items() if atari.is_game(self.env) else ()
         args = [
             f"{name}={value!r}" for name, value in self.args.items() if (name, value) not in usual
         ]
         wrappers = [getattr(wrapper, "__name__", str(wrapper)) for wrapper in self.wrappers]
+        wrappers += [f"reward from {self.reward_from}"] if self.reward_from else []
         return " + ".join([self.name + (f"({', '.join(args)})" if args else ""), *wrappers])
 
     def make(self) -> Any:
@@ -214,7 +231,13 @@ class EnvSource:
                 env = wrapper(env)
             if not isinstance(env, gymnasium.Env | VectorEnv):
                 raise UsageError(f"The wrapper {wrapper} gave {env!r}. Return the wrapped env.")
-        return env
+        if not self.reward_from:
+            return env
+        if isinstance(env, VectorEnv):
+            raise UsageError(
+                "reward_from needs single environments. Pass a function that makes one."
+            )
+        return (JaxRewardFrom if is_jax_env(env) else RewardFrom)(env, self.reward_from)
 
     def make_gymnasium(self, training_step: int | None = None) -> Any:
         env = self.make()
@@ -244,7 +267,9 @@ class EnvSource:
         if self.env.startswith(from_gymnax.PREFIX):
             return _call(from_gymnax.Gymnax, self.env, self.env, **self.args)
         module, _, name = self.env.rpartition(":")
-        if module:
+        if module == _ROBOTICS:
+            import_extra(module, "robotics", self.env)
+        elif module:
             import_module(module)
         if is_game := atari.is_game(self.env):
             atari.register()
@@ -270,6 +295,8 @@ def _unknown_id(name: str, module: str, error: Exception) -> str:
         atari.register()
     stem = name.rpartition("/")[2].partition("-")[0].lower().removesuffix("noframeskip")
     games = [game for game in gymnasium.registry if atari.is_game(game)]
+    if name.startswith("Adroit") and not module:
+        return f"There is no environment {name!r}. Did you mean {_ROBOTICS}:{name}?"
     if "minatar" in name.lower():
         game = name.rpartition("/")[2].partition("-")[0]
         return f"There is no environment {name!r}. Did you mean {from_gymnax.PREFIX}{game}-MinAtar?"

@@ -81,6 +81,15 @@ class Preprocessor(eqx.Module):
         )
         return jax.tree.unflatten(jax.tree.structure(self), jax.tree.leaves(moments))
 
+    def fixed_to(self, observation: tuple[jax.Array, ...]) -> Self:
+        """The statistics of these rows alone. What never varies in them comes out as zero."""
+        fitted = self.update(observation, jnp.ones(len(observation[0]), bool))
+        moments = tuple(
+            x and x._replace(variance=jnp.where(x.variance > 0, x.variance, 1e36))
+            for x in fitted.moments
+        )
+        return jax.tree.unflatten(jax.tree.structure(self), jax.tree.leaves(moments))
+
     @property
     def ready(self) -> jax.Array | bool:
         """Whether there are statistics yet. Until then, what needs them comes out as zero."""

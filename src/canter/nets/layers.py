@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 HIDDEN_GAIN = math.sqrt(2)
+NORM_EPSILON = 1e-5
 
 
 @jax.custom_jvp
@@ -77,7 +78,7 @@ class Dense(eqx.Module):
 
 
 def redraw(network: Any, scheme: str, key: jax.Array) -> Any:
-    """Draws every dense layer anew, uniformly: "xavier", or "fan_in", which has biases too."""
+    """Draws every dense layer anew. Only "fan_in" draws biases, and only "lecun" is not uniform."""
     layers, structure = jax.tree.flatten(network, lambda node: isinstance(node, Dense))
     sizes = [leaf.size for leaf in jax.tree.leaves(layers)]
     numbers = jax.random.uniform(key, (sum(sizes),), jnp.float32, -1)  # One draw compiles faster.
@@ -92,7 +93,11 @@ def redraw(network: Any, scheme: str, key: jax.Array) -> Any:
         (inputs, outputs), weight, bias = layer.weight.shape, next(parts), next(parts)
         reached = outputs * getattr(owner, "kernel", 1) ** 2
         bound = (6 / (inputs + reached)) ** 0.5 if scheme == "xavier" else inputs**-0.5
-        bias = layer.bias if scheme == "xavier" else bound * bias
+        if scheme == "small":
+            bound *= 0.333 * math.sqrt(3)
+        elif scheme == "lecun":  # A normal distribution, cut at two deviations.
+            weight = math.sqrt(2) * jax.lax.erf_inv(math.erf(math.sqrt(2)) * weight)
+        bias = bound * bias if scheme == "fan_in" else layer.bias
         return layer.holding(bound * weight.reshape(inputs, outputs), bias)
 
     return jax.tree.unflatten(structure, map(drawn, layers, owners))
@@ -106,7 +111,7 @@ def _product(matrix: jax.Array, columns: jax.Array) -> jax.Array:
 
 
 @jax.custom_vjp
-def _affine(weight: jax.Array, bias: jax.Array, x: jax.Array) -> jax.Array:
+def affine(weight: jax.Array, bias: jax.Array, x: jax.Array) -> jax.Array:
     """A dense layer on [inputs, batch]."""
     return _product(weight.T, x) + bias[:, None]
 
@@ -121,7 +126,7 @@ def _affine_backward(saved: tuple[jax.Array, ...], grad: jax.Array) -> tuple[jax
     return both.T[:-1], both[:, -1], weight @ grad
 
 
-_affine.defvjp(lambda weight, bias, x: (_affine(weight, bias, x), (weight, x)), _affine_backward)
+affine.defvjp(lambda weight, bias, x: (affine(weight, bias, x), (weight, x)), _affine_backward)
 
 
 class Tower(eqx.Module):
@@ -129,6 +134,7 @@ class Tower(eqx.Module):
 
     layers: tuple[Dense, ...]
     activation: str = eqx.field(static=True)
+    norm: jax.Array | None  # A gain and an offset. With them, the first layer ends in tanh.
 
     def __init__(
         self, sizes: Sequence[int], activation: str, output_gain: float, key: jax.Array
@@ -138,12 +144,21 @@ class Tower(eqx.Module):
             Dense(inputs, outputs, gains[index], jax.random.fold_in(key, index))
             for index, (inputs, outputs) in enumerate(itertools.pairwise(sizes))
         )
-        self.activation = activation
+        self.activation, self.norm = activation, None
+
+    def with_layer_norm(self) -> "Tower":
+        norm = jnp.zeros((2, len(self.layers[0].bias), 1), jnp.float32).at[0].set(1)
+        return eqx.tree_at(lambda tower: tower.norm, self, norm, is_leaf=lambda x: x is None)
 
     def __call__(self, x: jax.Array) -> jax.Array:
         # With the batch as the last axis, even the narrowest layer fills a CPU's vectors.
         y = x.reshape(-1, x.shape[-1]).T
         for index, layer in enumerate(self.layers):
-            y = ACTIVATIONS[self.activation](y) if index else y
-            y = _affine(layer.weight, jnp.broadcast_to(layer.bias, layer.weight.shape[1:]), y)
+            if index == 1 and self.norm is not None:
+                y -= y.mean(0, keepdims=True)
+                y *= jax.lax.rsqrt(jnp.mean(y * y, 0, keepdims=True) + NORM_EPSILON)
+                y = _tanh(self.norm[0] * y + self.norm[1])
+            elif index:
+                y = ACTIVATIONS[self.activation](y)
+            y = affine(layer.weight, jnp.broadcast_to(layer.bias, layer.weight.shape[1:]), y)
         return y.T.reshape(*x.shape[:-1], -1)

@@ -91,6 +91,10 @@ class NetworkSettings(ObservationSettings):
         512, "Width of the layer after an image's convolutions.", at_least=1
     )
 
+    def describe_hidden(self) -> str:
+        hidden = "x".join(map(str, self.hidden_sizes or ()))
+        return f"{hidden} {self.activation}" if hidden else "linear"
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if not 1 <= len(self.image_channels) <= 3:

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from canter.agents.algorithm import Algorithm
-from canter.agents.protocol import Actor, Agent, OptionActor
+from canter.agents.protocol import Actor, Agent, CandidateActor, OptionActor
 from canter.agents.registry import name_of
 from canter.envs.records import find_mask, find_masks, observation_problem
 from canter.envs.source import EnvSource
@@ -145,6 +145,16 @@ class Policy:
             raise UsageError(_WRONG_MEMORY)
         option = actor.running(np.asarray(memory))[0]
         return option if option.ndim else int(option)
+
+    def candidates(self, observation: Any) -> np.ndarray:
+        """The actions that it chooses among here, each as the environment accepts it."""
+        if not isinstance(self._actor, CandidateActor):
+            raise UsageError(
+                f"A policy of {name_of(type(self._agent.settings))} has no candidates. "
+                "Train one with `canter train aquadem`."
+            )
+        rows, _ = inputs.checked_rows(self.spec, inputs.one_row(self.spec, observation, KIND), None)
+        return self.spec.env_action(np.asarray(self._actor.candidates(rows))[0])
 
     def make_env(self) -> Any:
         """The Gymnasium environment that it was trained on, with the same preprocessing."""

@@ -4,6 +4,7 @@ import dataclasses
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,6 +13,9 @@ import tomli_w
 from canter import storage
 from canter.agents.algorithm import Algorithm
 from canter.agents.registry import BUILT_IN, find_algorithm, name_of
+from canter.data.replay import Demos
+from canter.demos.loading import FORMS, load_demos
+from canter.demos.settings import FROM_PYTHON, DemoSettings
 from canter.envs import atari
 from canter.envs.environment import Environment
 from canter.envs.source import FLAGS, EnvSource
@@ -21,7 +25,7 @@ from canter.training.settings import FIXED_FOR_A_RUN, RunSettings
 
 FORMAT_VERSION = 1
 MAX_FILE_BYTES = 2**20
-ENV_KEYS = ("env", "env_args", "wrappers")
+ENV_KEYS = ("env", "env_args", "wrappers", "reward_from")
 _OTHER_KEYS = ("algorithm", "preset", "from_python", *ENV_KEYS)
 
 
@@ -51,6 +55,7 @@ class Config:
     algorithm: Algorithm
     source: EnvSource
     run: RunSettings
+    episodes: Any = None  # Demonstrations that were given in Python.
 
     @classmethod
     def merge(cls, stored: Mapping[str, Any], given: Mapping[str, Any]) -> Self:
@@ -65,6 +70,9 @@ class Config:
             what = "No algorithm is given" if kind is None else f"{kind!r} is not an algorithm"
             raise UsageError(f"{what}. Choose from: {', '.join(BUILT_IN)}.")
         values = {**stored, **given}
+        episodes = None
+        if "demos" in given and not isinstance(given["demos"], str | PathLike):
+            episodes, values["demos"] = given["demos"], FROM_PYTHON
         reject_unknown(values, [*kind.fields(), *RunSettings.fields(), *_OTHER_KEYS], name_of(kind))
         source = EnvSource.from_text(stored, **{key: given.get(key) for key in ENV_KEYS})
         if (preset := values.get("preset")) is not None:
@@ -73,17 +81,18 @@ class Config:
                 raise UsageError(f"{name_of(kind)} has no preset {preset!r}. {hint}")
             on_atari = kind.presets[preset].get("on_atari", {}) if atari.is_game(source.env) else {}
             values = {**kind.presets[preset], **on_atari, **values}
-        source = source.with_preprocessing(values)
+        source, values = source.with_preprocessing(values), {**kind.run_defaults, **values}
         return cls(
             kind(**{name: values[name] for name in kind.fields() if name in values}),
             source,
             RunSettings(**{name: values[name] for name in RunSettings.fields() if name in values}),
+            episodes,
         )
 
     def resolve(self, environment: Environment) -> Self:
         """Fills in every setting that was left open and that results depend on."""
         algorithm, steps = self.algorithm, self.run.steps
-        if count := environment.fixed_count:
+        if (count := environment.fixed_count) and not algorithm.offline:
             if algorithm.num_envs not in (None, count):
                 raise UsageError(
                     f"num_envs is {algorithm.num_envs}, but the VectorEnv holds {count}. "
@@ -96,6 +105,26 @@ class Config:
             algorithm=algorithm.resolve(environment.spec, steps),
             run=self.run.fill(log_every=log_every),
         )
+
+    def with_demos(self, environment: Environment) -> tuple[Self, Demos | None]:
+        """Reads and checks them, if the resolved algorithm wants any."""
+        algorithm, needs = self.algorithm, self.algorithm.demo_needs
+        if not (needs and isinstance(algorithm, DemoSettings)):
+            return self, None
+        name = algorithm.demos
+        if not name:
+            raise UsageError(f"{name_of(type(algorithm))} needs --demos. {FORMS}")
+        if name == FROM_PYTHON and self.episodes is None:
+            raise UsageError(
+                "The demonstrations were given in Python, and a file cannot hold them. Pass "
+                "demos= again, or name a file of the same episodes with --demos."
+            )
+        limits = environment.episode_limit, algorithm.demo_reward_threshold, self.reward_limit
+        given = name if self.episodes is None else self.episodes
+        demos = load_demos(given, environment.spec, needs, *limits)
+        if (path := Path(name).expanduser()).exists():  # So that it resumes from any folder.
+            algorithm = algorithm.replace(demos=str(path.absolute()))
+        return dataclasses.replace(self, algorithm=algorithm.suit(demos)), demos
 
     @property
     def reward_limit(self) -> float:
@@ -127,7 +156,7 @@ class Config:
         free |= RunSettings.fields().keys() - FIXED_FOR_A_RUN
         lines = []
         for name, new in self.values().items():
-            old = earlier.get(name, new)
+            old = earlier.get(name, "" if name == "reward_from" else new)
             # A file cannot hold a Python object, so there is nothing to compare it with.
             unknown = name in earlier.get("from_python", ()) or (
                 name == "env" and not isinstance(self.source.env, str)
@@ -136,8 +165,9 @@ class Config:
                 continue
             if name not in free:
                 raise UsageError(
-                    f"{name} ({FLAGS.get(name, flag(name))}) was {show(old)} when this run began, and cannot "
-                    f"become {show(new)}. Keep it, or start a new run with `canter train`."
+                    f"{name} ({FLAGS.get(name, flag(name))}) was {show(old)} when this run began, "
+                    f"and cannot become {show(new)}. Keep it, or start a new run with "
+                    "`canter train`."
                 )
             lines.append(f"{name}: {show(old)} becomes {show(new)}.")
             if name == "steps":

@@ -5,13 +5,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from canter.demos.loading import fingerprint
 from canter.envs.environment import open_environment
 from canter.errors import Interrupted, UsageError
 from canter.spaces import EnvSpec
 from canter.training import directory
 from canter.training.checkpoint import read_summary
 from canter.training.config import Config, read_toml
-from canter.training.plan import Plan, headline, make_plan
+from canter.training.plan import DEMOS_HASH, Plan, headline, make_plan
 from canter.training.progress import Progress
 from canter.training.seed import Callback
 from canter.training.seeds import stop_on_signals, train_seeds
@@ -45,13 +46,13 @@ def carry_on(
                 f"--seeds cannot fall to {config.run.seeds}, because more than that have begun."
                 " Leave it out."
             )
-        steps, spec = {}, None
+        steps, trained = {}, None
         for seed in config.run.seed_range:
             if saved := read_summary(directory.seed_folder(run, seed), progress.say):
                 # The file may have been edited, so what counts is what the seed was trained with.
                 notes |= dict.fromkeys(config.changes_since(saved["config"]))
                 steps[seed] = taken = saved["ledger"]["step"]
-                spec = EnvSpec.from_json(saved["spec"])
+                trained = saved
                 if config.run.steps < min(taken, saved["config"]["steps"]):
                     raise UsageError(
                         f"--steps is the new total, and this run has already taken {taken:,}. "
@@ -59,22 +60,28 @@ def carry_on(
                     )
         progress.show(*notes)
         with stop_on_signals() as stop:
-            plan = _prepare(config, progress, spec)
+            plan = _prepare(config, progress, trained)
             _train(plan, run, steps, progress, stop, callback)
     return run, plan.config
 
 
-def _prepare(config: Config, progress: Progress, trained_on: EnvSpec | None = None) -> Plan:
-    """Checks and compiles everything, and writes nothing."""
+def _prepare(config: Config, progress: Progress, saved: Mapping[str, Any] | None = None) -> Plan:
+    """Checks and compiles everything, and writes nothing. `saved` is a checkpoint's header."""
+    trained_on = EnvSpec.from_json(saved["spec"]) if saved else None
     environment = open_environment(config.source, config.run.observation_keys)
     if config.run.end_on_life_loss:
         environment.end_at_lost_lives()
     if trained_on and trained_on != environment.spec:
         reason = trained_on.difference(environment.spec) or "its spaces or masks differ"
         raise UsageError(f"This run does not fit the environment: {reason}. Use the original.")
-    config = config.resolve(environment)
+    config, demos = config.resolve(environment).with_demos(environment)
+    if saved and saved["config"].get(DEMOS_HASH) != (demos and fingerprint(demos)):
+        raise UsageError(
+            "These are not the demonstrations that the run began with. Name those with --demos, "
+            "or start a new run."
+        )
     progress.show(headline(config))
-    return make_plan(config, environment)
+    return make_plan(config, environment, demos)
 
 
 def _train(

@@ -34,6 +34,11 @@ class Ledger:
     metric_counts: dict[str, float] = field(default_factory=dict)
     evaluated_step: int | None = None
     best_return: float | None = None
+    pretraining: Any = None  # A ledger of that phase's gradient steps.
+
+    def __post_init__(self) -> None:
+        if isinstance(self.pretraining, dict):
+            self.pretraining = Ledger(**self.pretraining)
 
     @classmethod
     def empty(cls, count: int) -> Self:

@@ -15,18 +15,18 @@ import numpy as np
 from canter.envs.atari_scores import human_normalized
 from canter.training.ledger import Episodes
 
-_NAMES = ("episodes", "metrics", "timing", "evals", "eval_timing")
+_ALWAYS, _IF_USED = ("episodes", "metrics", "timing"), ("evals", "eval_timing", "pretraining")
 
 
 class Logs:
     """`env` is the environment's id, which may have human scores to compare with."""
 
     def __init__(self, folder: Path, sizes: Mapping[str, int], env: object) -> None:
-        self._paths, self._env = {name: folder / f"{name}.csv" for name in _NAMES}, env
+        self._paths, self._env = {name: folder / f"{name}.csv" for name in _ALWAYS + _IF_USED}, env
         self._sizes = {}
         self.shortened = []  # Files that someone else has cut or removed since the checkpoint.
         for name, path in self._paths.items():
-            if name.startswith("eval") and not (path.exists() or sizes.get(name)):
+            if name in _IF_USED and not (path.exists() or sizes.get(name)):
                 continue
             with path.open("a+b") as file:
                 if (size := sizes.get(name, 0)) > file.tell():
@@ -58,7 +58,10 @@ class Logs:
     def add_row(self, name: str, row: Mapping[str, Any]) -> None:
         text = io.StringIO()
         writer = csv.writer(text, lineterminator="\n")
-        if not self._sizes.get(name):
+        if self._sizes.get(name):  # A file keeps the columns that it began with.
+            with self._paths[name].open(encoding="utf-8") as file:
+                row = {column: row.get(column) for column in next(csv.reader(file))}
+        else:
             writer.writerow(row)
         writer.writerow(f"{x:.7g}" if isinstance(x, float) else x for x in row.values())
         self._append(name, text.getvalue())

@@ -1,13 +1,14 @@
 """The one compiled loop: act, step, learn, for as many updates as Python orders."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
-from canter import devices
 from canter.agents.protocol import Agent, Context, Tally
 from canter.devices import Lanes
 from canter.envs.protocol import Stepper
@@ -20,9 +21,8 @@ FIRST, LAST, BAD_OBSERVATION, EMPTY_MASK = 1, 2, 4, 8  # Bits of `Trace.flags`.
 TRACE_ROWS = 2**18
 MAX_UPDATES = 2048
 MAX_METRICS = 128
-SMALL_NETWORK = 50_000  # Weights.
 _LIMB = 2**24
-_INIT_AGENT, _INIT_ENV, _ACT, _STEP, _LEARN = range(5)
+_INIT_AGENT, _INIT_ENV, _ACT, _STEP, _LEARN, _PRETRAIN = range(6)
 
 
 class RunState(NamedTuple):
@@ -45,6 +45,8 @@ class Orders(NamedTuple):
     reward_limit: Array
     steps: Array
     updates: Array
+    pretrained: Array  # The gradient steps of pretraining so far.
+    demos: Any
 
 
 class Trace(NamedTuple):
@@ -66,10 +68,10 @@ def _real_steps(state: RunState) -> Array:
     return high * _LIMB + low
 
 
-def initial_state(stepper: Stepper, agent: Agent, seed: Array) -> RunState:
-    count = agent.env_count
+def initial_state(stepper: Stepper, agent: Agent, seed: Array, demos: Any) -> RunState:
+    count, state = agent.env_count, agent.init(_key(seed, _INIT_AGENT))
     return RunState(
-        agent=agent.init(_key(seed, _INIT_AGENT)),
+        agent=state if demos is None else agent.meet(state, demos),
         env=stepper.init(_key(seed, _INIT_ENV)),
         rows=jax.tree.map(jnp.asarray, before_start(agent.spec, count)),
         memory=agent.blank_memory(count),
@@ -122,45 +124,89 @@ def has_begun(counters: dict[str, Any]) -> Any:
     return sum(count > 0 for count in counters.values()) > 0
 
 
+class _Update(NamedTuple):
+    state: RunState
+    metrics: dict[str, Any]
+    steps: Array = 1  # What it takes from the budget.
+    rewards: Array = np.zeros((1, 1), np.float32)  # Without environments, one endless episode.
+    flags: Array = np.zeros((1, 1), np.uint8)
+
+
 def run_chunk(
     stepper: Stepper, lanes: Lanes, state: RunState, agent: Agent, orders: Orders
 ) -> tuple[RunState, Trace]:
     """Also stops early at a fault, which the trace then shows, and at the end of a warm-up."""
-    shape = (trace_capacity(agent), agent.rollout_length, agent.env_count)
-    names: dict[str, None] = {}
-    begun = has_begun(agent.counters(state.agent))
 
-    def update(carry: Any) -> Any:
-        state, trace, taken, _ = carry
+    def update(state: RunState, _: Array) -> _Update:
         progress = jnp.minimum(_real_steps(state) / orders.budget, 1)
+        key = _key(orders.seed, _LEARN, state.updates)
+        context = Context(key, progress, lanes.side_by_side, lanes.add_up, orders.demos)
+        if agent.settings.offline:
+            learned, metrics = agent.study(state.agent, context)
+            return _Update(_advance(state._replace(agent=learned), 1), metrics)
         gather = functools.partial(collect, stepper, agent, state, orders, progress)
         # Lanes that need no host repeat the rollout, which is quicker than passing it on.
         env, memory, rollout = lanes.side_by_side(gather)[0] if stepper.on_host else gather()
-        key = _key(orders.seed, _LEARN, state.updates)
-        context = Context(key, progress, lanes.side_by_side, lanes.add_up)
         clipped = jnp.clip(rollout.rows.reward, -orders.reward_limit, orders.reward_limit)
         seen = rollout._replace(rows=rollout.rows._replace(reward=clipped))
         learned, metrics = agent.learn(state.agent, seen, context)
+        real = jnp.sum(rollout.real[:, : agent.settings.num_envs], dtype=jnp.int32)
+        new, latest = (
+            jax.tree.map(lambda x, k=k: x[k], rollout.rows) for k in (slice(1, None), -1)
+        )
+        state = _advance(state._replace(agent=learned, env=env, rows=latest, memory=memory), real)
+        return _Update(state, metrics, real, new.reward, _flags(agent.spec, new))
 
+    return _repeat(update, (agent.rollout_length, agent.env_count), state, agent, orders)
+
+
+def pretrain_chunk(
+    lanes: Lanes, state: RunState, agent: Agent, orders: Orders
+) -> tuple[RunState, Trace]:
+    """Gradient steps before the run's own, which its clock and its budget do not count."""
+
+    def update(state: RunState, taken: Array) -> _Update:
+        done = orders.pretrained + taken
+        key, progress = _key(orders.seed, _PRETRAIN, done), done / max(agent.pretrain_steps or 0, 1)
+        context = Context(key, progress, lanes.side_by_side, lanes.add_up, orders.demos)
+        learned, metrics = agent.pretrain(state.agent, context)
+        return _Update(state._replace(agent=learned), metrics)
+
+    return _repeat(update, (1, 1), state, agent, orders)
+
+
+def _advance(state: RunState, steps: Array) -> RunState:
+    carried, low = jnp.divmod(state.steps[1] + steps, _LIMB)
+    return state._replace(
+        updates=state.updates + 1, steps=jnp.stack([state.steps[0] + carried, low])
+    )
+
+
+def _repeat(
+    update: Callable[[RunState, Array], _Update],
+    rows: tuple[int, int],
+    state: RunState,
+    agent: Agent,
+    orders: Orders,
+) -> tuple[RunState, Trace]:
+    shape = (trace_capacity(agent), *rows)
+    names: dict[str, None] = {}
+    begun = has_begun(agent.counters(state.agent))
+
+    def body(carry: Any) -> Any:
+        state, trace, taken, _ = carry
+        state, metrics, steps, rewards, flags = update(state, taken)
         names.update(dict.fromkeys(sorted(metrics)))
         if len(names) > MAX_METRICS:
             raise UsageError(f"An agent may report {MAX_METRICS} metrics, not {len(names)}.")
         tallies = [x if isinstance(x := metrics[name], Tally) else (x, 1) for name in names]
         values = jnp.array(tallies, jnp.float32).reshape(-1, 2).T
         values = jnp.pad(values, ((0, 0), (0, MAX_METRICS - len(names))))
-        new = jax.tree.map(lambda x: x[1:], rollout.rows)
-        flags = _flags(agent.spec, new)
-        tables = zip(trace[1:4], (new.reward, flags, values), strict=True)
+        tables = zip(trace[1:4], (rewards, flags, values), strict=True)
         filled = [lax.dynamic_update_index_in_dim(a, b, trace.updates, 0) for a, b in tables]
-        sound = (jnp.isfinite(new.reward) & (flags < BAD_OBSERVATION)).all()
-
-        real = jnp.sum(rollout.real[:, : agent.settings.num_envs], dtype=jnp.int32)
-        carried, low = jnp.divmod(state.steps[1] + real, _LIMB)
-        steps = jnp.stack([state.steps[0] + carried, low])
-        latest = jax.tree.map(lambda x: x[-1], rollout.rows)
-        state = RunState(learned, env, latest, memory, state.updates + 1, steps)
+        sound = (jnp.isfinite(rewards) & (flags < BAD_OBSERVATION)).all()
         trace = Trace._make((trace.updates + 1, *filled, {}))
-        return state, trace, taken + real, sound & jnp.isfinite(values).all()
+        return state, trace, taken + steps, sound & jnp.isfinite(values).all()
 
     def goes_on(carry: Any) -> Array:
         now, trace, taken, sound = carry
@@ -171,57 +217,5 @@ def run_chunk(
     empty = Trace(
         jnp.int32(0), jnp.zeros(shape, jnp.float32), jnp.zeros(shape, jnp.uint8), metrics, {}
     )
-    state, trace, _, _ = lax.while_loop(goes_on, update, (state, empty, jnp.int32(0), True))
+    state, trace, _, _ = lax.while_loop(goes_on, body, (state, empty, jnp.int32(0), True))
     return state, trace._replace(names=names)
-
-
-class Program(NamedTuple):
-    """The compiled functions for one agent's structure and one kind of environment."""
-
-    like: RunState  # The state's shapes.
-    init: Any  # (agent, seed) -> state
-    chunk: Any  # (state, agent, orders) -> state, trace. It consumes the state.
-    bytes: int  # The memory that a chunk needs on each lane.
-
-
-def state_bytes(stepper: Stepper, agent: Agent) -> int:
-    like = _prepare(stepper, jax.tree.structure(agent))[2]
-    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(like))
-
-
-def compile_program(stepper: Stepper, agent: Agent, lanes: Lanes) -> Program:
-    return _compile(stepper, jax.tree.structure(agent), lanes)
-
-
-_NUMBER, _WHOLE = (jax.ShapeDtypeStruct((), kind) for kind in (jnp.float32, jnp.int32))
-
-
-@functools.lru_cache(maxsize=16)
-def _prepare(stepper: Stepper, structure: Any) -> tuple[Any, Any, RunState]:
-    """The agent's shapes, the function that makes a state, and the state's shapes."""
-    agent = structure.unflatten([_NUMBER] * structure.num_leaves)
-    init = jax.jit(functools.partial(initial_state, stepper))
-    like = init.eval_shape(agent, _WHOLE)
-    return agent, init, jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), like)
-
-
-@functools.lru_cache(maxsize=16)
-def _compile(stepper: Stepper, structure: Any, lanes: Lanes) -> Program:
-    agent, init, like = _prepare(stepper, structure)
-    actor = jax.eval_shape(type(agent).actor, agent, like.agent)
-    small = sum(leaf.size for leaf in jax.tree.leaves(actor)) <= SMALL_NETWORK
-    chunk = jax.jit(
-        lanes.spread(functools.partial(run_chunk, stepper, lanes)),
-        in_shardings=lanes.sharding,
-        out_shardings=lanes.sharding,
-        donate_argnums=0,
-        compiler_options=devices.compiler_options(
-            split=not small and agent.lanes < devices.core_count()
-        ),
-    )
-    orders = Orders(_WHOLE, _WHOLE, _NUMBER, _NUMBER, _WHOLE, _WHOLE)
-    compiled = chunk.lower(like, agent, orders).compile()
-    devices.release_compiler_memory()
-    use: Any = compiled.memory_analysis()
-    total = use.argument_size_in_bytes + use.output_size_in_bytes + use.temp_size_in_bytes
-    return Program(like, init, compiled, total - use.alias_size_in_bytes)

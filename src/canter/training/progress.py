@@ -49,9 +49,11 @@ class _Seed:
     )
     points: dict[int, float] = field(default_factory=dict)  # By place along the budget.
 
+    note: str = ""  # What to show while there are no returns.
+
     def __str__(self) -> str:
         if not self.recent:
-            return "no episode has ended"
+            return self.note or "no episode has ended"
         return f"return {np.mean(self.recent):.4g} {curve(list(self.points.values()))}"
 
 
@@ -93,9 +95,10 @@ class Progress:
             self._steps[seed], self._running[seed] = step, _Seed()
             self._started = self._started or (time.perf_counter(), sum(self._steps.values()))
 
-    def advance(self, seed: int, step: int, returns: np.ndarray) -> None:
+    def advance(self, seed: int, step: int, returns: np.ndarray, note: str = "") -> None:
         with self._lock:
             self._steps[seed], state = step, self._running[seed]
+            state.note = note
             state.recent.extend(returns[-RECENT_EPISODES:].tolist())
             if state.recent:
                 place = min(step * CURVE_POINTS // self._budget, CURVE_POINTS - 1)

@@ -50,6 +50,8 @@ class Scoring:
                 timing[f"{prefix(name)}steps_per_second"] = speed
                 columns = {"return": result.mean_return, "length": result.lengths.mean()}
                 columns["episodes"] = len(result.returns)
+                if result.successes is not None:
+                    columns["success_rate"] = result.successes.mean()
                 score = human_normalized(self._plan.config.source.env, result.mean_return)
                 if score is not None:
                     capped = min(1.0, score)

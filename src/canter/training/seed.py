@@ -12,7 +12,7 @@ import numpy as np
 
 from canter import storage
 from canter.envs.atari_scores import human_normalized
-from canter.envs.protocol import Batch, EpisodeSeeds
+from canter.envs.protocol import Batch
 from canter.policy.policy import MAIN, Policy, all_actors
 from canter.policy.world_model import WorldModel
 from canter.training import directory, faults
@@ -28,6 +28,7 @@ from canter.training.scoring import Scoring
 Callback: TypeAlias = Callable[[int, int, dict[str, Any], Policy], object]
 
 CHUNK_SECONDS = 0.25  # Also about how long Ctrl-C waits.
+PRETRAINING_ROWS = 50
 SAVING_SHARE = 0.03  # Checkpoints are spaced out so that replay takes no more of the time.
 COPIED_BYTES = 2**26  # The largest state that is worth copying before every chunk.
 
@@ -41,9 +42,7 @@ def train_seed(
     callback: Callback | None,
 ) -> None:
     """Continues from the seed's checkpoint, if it has one, until the budget or a stop."""
-    count, seeds = plan.agent.env_count, EpisodeSeeds(seed, "training")
-    batch = plan.environment.batch(count, seeds, plan.workers, alone=plan.threads == 1)
-    with contextlib.closing(batch):
+    with contextlib.closing(plan.batch(seed)) as batch:
         _Trainer(plan, directory.seed_folder(run, seed), seed, batch, progress).run(stop, callback)
 
 
@@ -61,7 +60,8 @@ class _Trainer:
             state = self._restore(saved)
         else:
             self.ledger = Ledger.empty(agent.settings.num_envs)
-            state = plan.program.init(agent, np.int32(seed))
+            state = plan.program.init(agent, np.int32(seed), plan.demos)
+            self.ledger.pretraining = Ledger.empty(1) if plan.program.pretrain else None
         self.state, self.agent = jax.tree.map(self._place, (state, agent))
         self.logs = Logs(folder, saved.log_sizes if saved else {}, plan.config.source.env)
         self.scoring = Scoring(plan, folder, self.ledger, self.logs)
@@ -99,9 +99,12 @@ class _Trainer:
         assert settings.log_every
         self.progress.begin(self.seed, ledger.step)
         updates, halted, begun = 1, False, False
+        note = "offline" if self.plan.agent.settings.offline else ""
         # Ctrl-C also reaches a simulator's own processes, which fails the chunk under way.
-        fragile = self.plan.environment.may_die
+        fragile = self.plan.environment.may_die and not note
         size = sum(leaf.nbytes for leaf in jax.tree.leaves(self.state))
+        if self.plan.program.pretrain and not ledger.step:
+            self._pretrain(stop)
         self._evaluate_if_due(stop)
         saved_at = clock = time.perf_counter()
         while ledger.step < settings.steps and not (halted or stop.is_set()):
@@ -109,7 +112,8 @@ class _Trainer:
             next_row = min(next_row, settings.steps)
             before = self._snapshot() if fragile and size <= COPIED_BYTES else None
             try:
-                trace = self._chunk(min(next_row, self.scoring.next_step) - ledger.step, updates)
+                steps = min(next_row, self.scoring.next_step) - ledger.step
+                trace = self._chunk(self.plan.program.chunk, steps, updates)
             except (Exception, KeyboardInterrupt):
                 if not (fragile and stop.is_set()):
                     raise
@@ -120,13 +124,13 @@ class _Trainer:
                 return
             episodes = ledger.add(trace)
             self.logs.add_episodes(episodes)
-            self.progress.advance(self.seed, ledger.step, episodes.returns)
+            self.progress.advance(self.seed, ledger.step, episodes.returns, note)
             elapsed = time.perf_counter() - clock
             clock, ledger.seconds = clock + elapsed, ledger.seconds + elapsed
             fitting = int(trace.updates * CHUNK_SECONDS / elapsed)
             if not begun and (begun := has_begun(self._counters())):
                 fitting = 1
-            updates = min(max(fitting, 1), trace_capacity(self.plan.agent))
+            updates = self._within_trace(fitting)
             if ledger.step >= next_row:
                 row = self._log()
                 if callback:
@@ -142,6 +146,30 @@ class _Trainer:
             self._save_policies(self._policies())
         self.progress.end(self.seed)
 
+    def _pretrain(self, stop: threading.Event) -> None:
+        """Its gradient steps have a ledger and a log of their own."""
+        ledger, total = self.ledger.pretraining, self.plan.agent.pretrain_steps or 0
+        period, updates = -(-total // PRETRAINING_ROWS), 1
+        saved_at = time.perf_counter()
+        while ledger.step < total and not stop.is_set():
+            started, next_row = time.perf_counter(), min(ledger.logged_step + period, total)
+            trace = self._chunk(self.plan.program.pretrain, next_row - ledger.step, updates)
+            nothing = ledger.add(trace).returns
+            self.progress.advance(self.seed, 0, nothing, f"pretraining, {ledger.step / total:.0%}")
+            self.ledger.seconds += (elapsed := time.perf_counter() - started)
+            updates = self._within_trace(int(trace.updates * CHUNK_SECONDS / elapsed))
+            if ledger.step == next_row:
+                row = ledger.close_interval()
+                self.logs.add_row("pretraining", {k: row[k] for k in ("step", *trace.names)})
+            if started + elapsed - saved_at >= self.save_after:
+                self._save()
+                saved_at = time.perf_counter()
+        if ledger.step == total:
+            self.state = self.plan.program.conclude(self.state, self.agent, self.plan.demos)
+
+    def _within_trace(self, updates: int) -> int:
+        return min(max(updates, 1), trace_capacity(self.plan.agent))
+
     def _counters(self) -> dict[str, int]:
         counters = self.plan.agent.counters(self.state.agent)
         return {name: int(np.asarray(value)) for name, value in counters.items()}
@@ -156,14 +184,14 @@ class _Trainer:
 
     def _evaluate_if_due(self, stop: threading.Event) -> None:
         """A stop drops the evaluation, which is then the first thing that resuming does."""
-        if self.ledger.step >= self.scoring.next_step:
+        if self.ledger.step >= self.scoring.next_step and not stop.is_set():
             try:
                 self.scoring.evaluate(self._policies(), stop)
             except (Exception, KeyboardInterrupt):
                 if not stop.is_set():
                     raise
 
-    def _chunk(self, steps: float, updates: int) -> Trace:
+    def _chunk(self, compiled: Any, steps: float, updates: int) -> Trace:
         orders = Orders(
             seed=np.int32(self.seed),
             handle=np.int32(self.batch.handle),
@@ -171,10 +199,12 @@ class _Trainer:
             reward_limit=np.float32(self.plan.config.reward_limit),
             steps=np.int32(min(max(steps, 1), 2**30)),
             updates=np.int32(updates),
+            pretrained=np.int32(self.ledger.pretraining.step if self.ledger.pretraining else 0),
+            demos=self.plan.demos,
         )
 
         def program() -> Trace:
-            self.state, trace = self.plan.program.chunk(self.state, self.agent, orders)
+            self.state, trace = compiled(self.state, self.agent, orders)
             done = int(np.asarray(trace.updates))
             rewards, flags, metrics = (np.asarray(table)[:done] for table in trace[1:4])
             return Trace(done, rewards, flags, metrics, trace.names)
@@ -206,7 +236,7 @@ class _Trainer:
     def _save(self, envs: dict[str, np.ndarray] | None = None) -> None:
         policies = self._policies()
         checkpoint = Checkpoint(
-            config=self.plan.config.values(),
+            config=self.plan.facts,
             spec=self.plan.environment.spec.to_json(),
             ledger=self.ledger.to_json(),
             log_sizes=self.logs.sync(),

@@ -11,6 +11,7 @@ from canter.agents.protocol import Actor
 from canter.nets.encoders import Encoder, Preprocessor
 from canter.nets.gru import GRU
 from canter.nets.layers import Tower
+from canter.nets.settings import NetworkSettings
 from canter.rl import distributions
 from canter.spaces import Box, EnvSpec
 
@@ -20,6 +21,20 @@ class Trunk(eqx.Module):
 
     encoder: Encoder
     gru: GRU | None
+
+    @property
+    def size(self) -> int:
+        return len(self.gru.weight) if self.gru else self.encoder.size
+
+    def describe(self, preprocessor: Preprocessor) -> list[str]:
+        return self.encoder.describe(preprocessor) + [f"GRU {self.size}"] * bool(self.gru)
+
+    def step(self, inputs: tuple[jax.Array, ...], memory: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """One row's features, and the next memory."""
+        features = self.encoder(inputs)
+        if self.gru:
+            features = memory = self.gru.step(features, memory)
+        return features, memory
 
     def recall(self, features: jax.Array, first: Any, memory: Any) -> jax.Array:
         """Passes a sequence of encoded rows [T, N, size] through the memory, if there is one."""
@@ -42,6 +57,27 @@ class Network(NamedTuple):
     critic: Tower
 
 
+def make_trunk(spec: EnvSpec, settings: NetworkSettings, key: jax.Array) -> Trunk:
+    encoder, gru_key = (
+        Encoder(spec, settings, jax.random.fold_in(key, 0)),
+        jax.random.fold_in(key, 1),
+    )
+    return Trunk(
+        encoder, GRU(encoder.size, settings.memory_size, gru_key) if settings.recurrent else None
+    )
+
+
+def make_policy(
+    spec: EnvSpec, settings: Any, inputs: int, key: jax.Array, outputs: int | None = None
+) -> PolicyHead:
+    """By default, its tower has the `outputs` of one distribution."""
+    actions = distributions.output_size(spec)
+    sizes = [inputs, *settings.hidden_sizes, outputs or actions]
+    tower = Tower(sizes, settings.activation, 0.01, jax.random.fold_in(key, 2))
+    log_std = jnp.full(actions, getattr(settings, "initial_log_std", 0), jnp.float32)
+    return PolicyHead(tower, log_std if isinstance(spec.action, Box) else None, spec)
+
+
 def make_network(
     spec: EnvSpec,
     settings: ActorCritic,
@@ -49,17 +85,10 @@ def make_network(
     outputs: int | None = None,
     values: int = 1,
 ) -> Network:
-    """By default, the policy's tower has the `outputs` of one distribution."""
-    keys = [jax.random.fold_in(key, index) for index in range(4)]
-    encoder = Encoder(spec, settings, keys[0])
-    gru = GRU(encoder.size, settings.memory_size, keys[1]) if settings.recurrent else None
-    sizes = [settings.memory_size if gru else encoder.size, *(settings.hidden_sizes or ())]
-    actions = distributions.output_size(spec)
-    tower = Tower([*sizes, outputs or actions], settings.activation, 0.01, keys[2])
-    log_std = jnp.full(actions, settings.initial_log_std, jnp.float32)
-    policy = PolicyHead(tower, log_std if isinstance(spec.action, Box) else None, spec)
-    critic = Tower([*sizes, values], settings.activation, 1.0, keys[3])
-    return Network(Trunk(encoder, gru), policy, critic)
+    trunk = make_trunk(spec, settings, key)
+    sizes = [trunk.size, *(settings.hidden_sizes or ()), values]
+    critic = Tower(sizes, settings.activation, 1.0, jax.random.fold_in(key, 3))
+    return Network(trunk, make_policy(spec, settings, trunk.size, key, outputs), critic)
 
 
 class PolicyActor(Actor):
@@ -80,7 +109,5 @@ class PolicyActor(Actor):
 
     def think(self, observation: tuple[jax.Array, ...], memory: jax.Array) -> tuple[jax.Array, ...]:
         """The trunk's and the policy tower's outputs, and the next memory."""
-        features = self.trunk.encoder(self.preprocessor(observation))
-        if self.trunk.gru:
-            features = memory = self.trunk.gru.step(features, memory)
+        features, memory = self.trunk.step(self.preprocessor(observation), memory)
         return features, self.policy.tower(features), memory

@@ -126,11 +126,8 @@ class OnPolicyAgent(Agent):
         )
 
     def describe(self, state: State) -> str:
-        settings = self.settings
-        stages = state.network.trunk.encoder.describe(state.preprocessor)
-        stages += [f"GRU {settings.memory_size}"] * settings.recurrent
-        hidden = "x".join(map(str, settings.hidden_sizes))
-        stages += [f"actor and critic, {f'{hidden} {settings.activation}' if hidden else 'linear'}"]
+        stages = state.network.trunk.describe(state.preprocessor)
+        stages += [f"actor and critic, {self.settings.describe_hidden()}"]
         count = sum(leaf.size for leaf in jax.tree.leaves(state.network))
         return f"{' > '.join(stages)} ({count:,} weights)"
 

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple, TypeAlias
 import jax
 import jax.numpy as jnp
 import optax
-from jax import lax
 
 from canter.agents.bursts import when
-from canter.agents.dqn.experience import Batch
 from canter.agents.dqn.network import QActor, QNetwork, make_network
 from canter.agents.dqn.objective import Objective, Opinion, pick
+from canter.agents.replay.agent import look
+from canter.agents.replay.experience import Batch
 from canter.nets import noisy
 from canter.nets.encoders import Preprocessor
 from canter.rl import schedules
@@ -124,22 +124,8 @@ class Learner:
         self, network: QNetwork, preprocessor: Preprocessor, batch: Batch
     ) -> tuple[jax.Array, jax.Array]:
         """Atoms at the steps, and at the rows that they bootstrap from."""
-
-        def encode(rows: slice) -> jax.Array:
-            return network.encoder(preprocessor(tuple(x[rows] for x in batch.observation)))
-
-        if not network.gru:
-            return network.head(encode(slice(1))), network.head(encode(slice(1, 2)))
-        assert batch.first is not None and batch.memory is not None
-        burn_in, length, size = self.settings.burn_in, len(batch.action), self.settings.memory_size
-        memory = batch.memory[0, :, self.memory_slot * size : (self.memory_slot + 1) * size]
-        if burn_in:
-            warmed = network.gru.unroll(encode(slice(burn_in)), batch.first[:burn_in], memory)
-            memory = lax.stop_gradient(warmed[-1])
-        rest = slice(burn_in, None)
-        atoms = network.head(network.gru.unroll(encode(rest), batch.first[rest], memory))
-        there = jnp.arange(length)[:, None] + batch.steps
-        return atoms[:length], jnp.take_along_axis(atoms, there[..., None, None], 0, mode="clip")
+        burn_in = self.settings.burn_in
+        return look(network, network.head, preprocessor, batch, burn_in, self.memory_slot)
 
     def judge(self, state: LearnerState, batch: Batch, noise: jax.Array | None) -> Judged:
         """What it thinks, and the way from a gradient on `now` to one on its weights.

@@ -61,6 +61,8 @@ def make_network(
         encoder, tower = redraw((encoder, tower), settings.weight_init, keys[3])
     if settings.shared_bias and atoms == 1:
         tower = eqx.tree_at(lambda tower: tower.layers[-1].bias, tower, replace_fn=lambda x: x[:1])
+    if hidden_sizes and getattr(settings, "layer_norm", False):
+        tower = tower.with_layer_norm()
     network = QNetwork(encoder, gru, tower, settings.dueling, atoms)
     if not settings.noisy:
         return network

@@ -5,9 +5,9 @@ from typing import Any, Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from canter.agents.dqn.experience import Batch
 from canter.agents.dqn.network import expectation
 from canter.agents.dqn.settings import Values
+from canter.agents.replay.experience import Batch
 from canter.rl import values
 
 
@@ -42,6 +42,8 @@ class Objective(NamedTuple):
     selector: Literal["target", "online", "other", "taken"] = "target"  # Of the next action.
     evaluator: Literal["target", "other"] = "target"  # Whose target network values it.
     munchausen: bool = False
+    conservative: bool = False  # Adds CQL's term (Kumar et al., 2020).
+    reward_limit: Any = None  # On the sum over the n steps.
 
     def counts(self, batch: Batch) -> jax.Array:
         """Which steps have anything to teach."""
@@ -59,6 +61,16 @@ class Objective(NamedTuple):
         self, settings: Any, batch: Batch, own: Opinion, other: Opinion
     ) -> tuple[jax.Array, jax.Array]:
         """Each step's loss, and the error that sets its priority. Only `own.now` may learn."""
+        loss, error = self._errors(settings, batch, own, other)
+        if self.conservative:
+            q = own.mean(own.now)
+            gap = jax.nn.logsumexp(q, -1) - pick(q[..., None], batch.action)[..., 0]
+            loss += settings.conservative_weight * gap
+        return loss, error
+
+    def _errors(
+        self, settings: Any, batch: Batch, own: Opinion, other: Opinion
+    ) -> tuple[jax.Array, jax.Array]:
         taken = pick(own.now, batch.action)
         if self.goal == "other":
             gaps = own.mean(own.now) - other.mean(other.now) * (other.unit / own.unit)
@@ -93,6 +105,8 @@ class Objective(NamedTuple):
     ) -> tuple[jax.Array, jax.Array]:
         """The reward, and the next action's atoms [..., atoms]; of categories, probabilities."""
         reward, ahead = batch.reward / own.unit, own.target_next
+        if self.reward_limit is not None:
+            reward = jnp.clip(reward, -self.reward_limit, self.reward_limit)
         if self.evaluator == "other":
             ahead = other.mean(other.target_next)[..., None] * (other.unit / own.unit)
         elif own.support is not None:

@@ -6,9 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias
 
-from canter.agents.algorithm import Algorithm
+from canter.agents.replay.settings import Replaying
 from canter.errors import UsageError
-from canter.nets.settings import Activation, NetworkSettings
 from canter.settings import setting
 
 if TYPE_CHECKING:
@@ -16,10 +15,10 @@ if TYPE_CHECKING:
     from canter.spaces import EnvSpec
 
 Optimizer: TypeAlias = Literal["adam", "rmsprop"]
+WeightInit: TypeAlias = Literal["orthogonal", "fan_in", "xavier", "small", "lecun"]
 Values: TypeAlias = Literal["scalar", "quantile", "categorical"]
 
-MAX_ACTIONS, MAX_CAPACITY = 2**14, 10**9
-USUAL_CAPACITY, USUAL_BYTES, SPARE_BYTES = 10**6, 2 * 10**9, 10**8
+MAX_ACTIONS = 2**14
 
 NO_PARTS = {"dueling": False, "n_step": 1, "prioritized": False, "noisy": False}
 PUBLISHED = {  # What the papers' settings have in common.
@@ -46,53 +45,23 @@ ON_ATARI = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class QLearning(NetworkSettings, Algorithm):
+class QLearning(Replaying):
     """What `dqn` and `tandem` share."""
 
-    activation: Activation = setting(
-        "relu", "Activation of the hidden layers. Convolutions always use relu."
-    )
-    weight_init: Literal["orthogonal", "fan_in", "xavier"] = setting(
-        "fan_in", "How weights start. Fan_in is uniform within 1/sqrt(inputs), biases too."
+    weight_init: WeightInit = setting(
+        "fan_in",
+        "How weights start. Fan_in is uniform within 1/sqrt(inputs), biases too. "
+        "Small is within 0.58 of that, and lecun is a cut normal of that deviation.",
     )
     shared_bias: bool = setting(False, "Give all outputs one bias.")
 
-    replay_capacity: int | None = setting(
-        None,
-        "Rows kept. Auto: the budget, up to a million rows or 2 GB.",
-        at_least=2,
-        at_most=MAX_CAPACITY,
-    )
-    warmup_steps: int | None = setting(
-        None, "Steps before learning starts.", at_least=0, at_most=10**9, traced=True
-    )
-    batch_size: int | None = setting(
-        None, "Rows per gradient step or, with --recurrent, windows.", at_least=1, at_most=2**20
-    )
-    update_every: int | None = setting(
-        None, "Steps, over all environments, per gradient step.", at_least=1, at_most=10**6
-    )
-    rollout_length: int | None = setting(
-        None,
-        "Steps per environment between bursts of gradient steps. Longer is faster.",
-        at_least=1,
-        at_most=2**20,
-    )
     target_every: int | None = setting(
         None, "Steps between copies to the target network.", at_least=1, traced=True
-    )
-    discount: float = setting(0.99, "Weight of each later step's reward.", at_least=0, at_most=1)
-    normalize_rewards: bool = setting(
-        True, "Learn values in units of the typical reward, so rewards may have any scale."
     )
     td_loss: Literal["squared", "huber"] = setting("squared", "The loss on scalar values' errors.")
     huber_threshold: float = setting(1.0, "Where Huber's loss turns linear.", above=0)
 
     optimizer: Optimizer = setting("adam", "Rmsprop is the centred form.")
-    learning_rate: float | None = setting(None, "The optimiser's step size at the start.", above=0)
-    learning_rate_schedule: Literal["constant", "linear", "cosine"] = setting(
-        "linear", "How the learning rate falls to zero over the budget."
-    )
     optimizer_epsilon: float | None = setting(
         None, "Added to the optimiser's denominator; for rmsprop, inside the root.", above=0
     )
@@ -114,7 +83,6 @@ class QLearning(NetworkSettings, Algorithm):
     )
 
     dueling: bool = setting(True, "Learn a state's value and its actions' advantages apart.")
-    n_step: int = setting(3, "Rewards summed before bootstrapping.", at_least=1, at_most=100)
     noisy: bool = setting(False, "Explore by learned noise on the dense layers' weights.")
     noise_scale: float = setting(0.5, "The noise's first size.", above=0, resumable=False)
     prioritized: bool = setting(False, "Replay rows with large errors more often.")
@@ -127,22 +95,6 @@ class QLearning(NetworkSettings, Algorithm):
     atoms: int | None = setting(
         None, "Quantiles or categories of each action's value.", at_least=2, at_most=1024
     )
-    window_length: int = setting(
-        16,
-        "With --recurrent, the rows of a window that are learned from.",
-        at_least=1,
-        at_most=2**12,
-    )
-    burn_in: int = setting(
-        4, "Rows before those, which only refresh the stored memory.", at_least=0, at_most=2**12
-    )
-
-    @property
-    def reach(self) -> tuple[int, int]:
-        """The rows that a sample reads before and after its start."""
-        if self.recurrent:
-            return self.burn_in, self.window_length - 1 + self.n_step
-        return 0, self.n_step
 
     def rate_for(self, optimizer: str, spec: "EnvSpec") -> float:
         if self.sees_an_image(spec):
@@ -155,8 +107,6 @@ class QLearning(NetworkSettings, Algorithm):
     def resolve(self, spec: "EnvSpec", steps: int) -> Self:
         _check_actions(spec)
         image, pictures = self.sees_an_image(spec), any(map(self.picture, spec.observations))
-        affordable = max(min(USUAL_CAPACITY, USUAL_BYTES // spec.frame_bytes), 1000)
-        spare = min(100_000, SPARE_BYTES // spec.frame_bytes)  # For a run that is later extended.
         self = self.fill(
             num_envs=4,
             hidden_sizes=() if self.sees_one_picture(spec) else (128, 128),
@@ -173,26 +123,13 @@ class QLearning(NetworkSettings, Algorithm):
         burst = self.update_every * (1 if image else 4 if self.recurrent else 16)
         self = self.fill(rollout_length=max(1, min(burst // self.num_envs, 256)))
         assert self.num_envs and self.rollout_length
-        least = self.num_envs * (self.rollout_length + sum(self.reach) + spec.stack_size)
-        self = self.fill(replay_capacity=max(min(max(steps, spare), affordable), 2 * least))
-        if (self.replay_capacity or 0) < least:
-            raise UsageError(
-                f"replay_capacity (--replay-capacity) is {self.replay_capacity:,}, and these "
-                f"settings need at least {least:,} rows. Raise it, or lower num_envs, "
-                "rollout_length or n_step."
-            )
+        self = self.with_capacity(spec, steps)
         self._warn_if_short(steps)
         return self
 
     def _warn_if_short(self, steps: int) -> None:
         assert self.warmup_steps is not None and self.exploration_steps
-        if steps <= self.warmup_steps:
-            warnings.warn(
-                f"The budget of {steps:,} steps ends within the warm-up of {self.warmup_steps:,}, "
-                "so nothing is learned yet. Raise --steps, or lower --warmup-steps.",
-                stacklevel=2,
-            )
-        elif self.epsilon_start > 0.5 and steps < self.warmup_steps + self.exploration_steps / 2:
+        if self.epsilon_start > 0.5 and 0 < steps - self.warmup_steps < self.exploration_steps / 2:
             warnings.warn(
                 f"The budget of {steps:,} steps ends while the agent still acts mostly at random. "
                 f"Raise --steps, or lower --exploration-steps from {self.exploration_steps:,}.",
@@ -204,7 +141,8 @@ def _check_actions(spec: "EnvSpec") -> None:
     if not spec.mask_parts:
         raise UsageError(
             f"Q-learning chooses among discrete actions, and this environment's are continuous: "
-            f"{spec.action}. Use ppo, or make them discrete with a wrapper (--wrapper)."
+            f"{spec.action}. Use ppo, sac or aquadem, or make them discrete with a wrapper "
+            "(--wrapper)."
         )
     if (count := math.prod(spec.mask_parts)) > MAX_ACTIONS:
         raise UsageError(
@@ -249,6 +187,7 @@ class DQN(QLearning):
         },
     }
 
+    layer_norm: bool = setting(False, "End the first hidden layer with LayerNorm and tanh.")
     double_q: bool = setting(True, "Choose the next action by the online network.")
     value_kind: Values = setting("scalar", "Learn the mean return, or its distribution.")
     value_min: float | None = setting(

@@ -265,10 +265,10 @@ class Dreamer(ModelSettings, Algorithm):
         return self
 
     def _check_spaces(self, spec: "EnvSpec") -> None:
-        from canter.spaces import UNBOUNDED, Box
+        from canter.spaces import Box
 
         action = spec.action
-        if isinstance(action, Box) and max(map(abs, action.low + action.high)) >= UNBOUNDED:
+        if isinstance(action, Box) and not action.bounded:
             raise UsageError(
                 f"Dreamer's actions lie between two bounds, and {action} has an infinite one. "
                 "Give the action space finite bounds, or use ppo."

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 
 from canter.agents.bursts import Clock, longest_burst, run_burst, tally, when
 from canter.agents.dqn.agent import ACTING, DRAW, NOISE, QAgent
-from canter.agents.dqn.experience import Batch, Experience, Extras
 from canter.agents.dqn.learner import Learner, LearnerState
 from canter.agents.protocol import Actor, Context
+from canter.agents.replay.experience import Batch, Experience, Extras
 from canter.agents.tandem.pair import Inputs, Pair, Reports, States
 from canter.rows import Rollout, TimeStep
 
@@ -144,7 +144,7 @@ class TandemAgent(QAgent):
             passive=states[1],
             anchor=anchor,
             clock=clock,
-            experience=experience.reprioritize(settings, starts, errors, real, used),
+            experience=experience.reprioritize(settings, starts, errors, real, used[:, None]),
             noise=self._acting_noise(states, keys[ACTING]),
         ), metrics
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
-from canter.agents.dqn.experience import Batch
 from canter.agents.dqn.learner import Judged, Learner, LearnerState, Report, refresh_target
 from canter.agents.dqn.objective import Objective, Opinion
+from canter.agents.replay.experience import Batch
 from canter.rl import values
 from canter.spaces import EnvSpec
 

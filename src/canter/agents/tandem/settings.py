@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias
 
-from canter.agents.dqn.settings import MAX_CAPACITY, ON_ATARI, PUBLISHED, Optimizer, QLearning
+from canter.agents.dqn.settings import ON_ATARI, PUBLISHED, Optimizer, QLearning
+from canter.agents.replay.settings import MAX_CAPACITY
 from canter.errors import UsageError
 from canter.settings import setting
 

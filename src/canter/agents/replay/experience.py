@@ -1,4 +1,4 @@
-"""What a Q-learner keeps of its steps, and the batches that it draws from them."""
+"""What an agent keeps of its steps, and the batches that it draws from them."""
 
 from typing import Any, NamedTuple, Self
 
@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from canter.data import outcomes
 from canter.data.priorities import Priorities
-from canter.data.replay import Layout, Replay, take
+from canter.data.replay import Layout, Replay, Rows, take
 from canter.rl import actions, values
 from canter.rows import Rollout
 from canter.spaces import EnvSpec
@@ -45,6 +45,41 @@ class Batch(NamedTuple):
     outcome: jax.Array | None  # The Monte Carlo return, or NaN.
 
 
+def gather(
+    table: Rows, spec: EnvSpec, settings: Any, starts: jax.Array, n_step: int, floor: Any = None
+) -> tuple[Batch, jax.Array]:
+    """A batch from `starts` [batch], and the rows of its steps. Rewards are raised to `floor`."""
+    here = table.window(starts, 0, settings.window_length if settings.recurrent else 1)
+    later = table.read(table.window(here, 1, n_step + 1))
+    rewards = later.reward if floor is None else jnp.maximum(later.reward, floor)
+    reward, discount, steps = values.n_step(rewards, later.last, later.terminal, settings.discount)
+    there = table.after(here, steps)
+    first = memory = None
+    if settings.recurrent:
+        seen = table.window(starts, -settings.reach[0], settings.reach[1] + 1)
+        first, real = table.read(seen).first, ~table.read(here).last
+        blank = jnp.zeros((1, len(starts), settings.memory_size), jnp.float32)
+        memory = blank if table.extras is None else take(table.extras, seen[:1])
+    else:
+        seen, real = jnp.concatenate([here, there]), jnp.ones(here.shape, bool)
+    batch = Batch(
+        observation=table.read(seen).observation,
+        first=first,
+        memory=memory,
+        mask=actions.joint_mask(spec, table.read(here).mask),
+        action=take(table.action, here),
+        reward=reward,
+        discount=discount,
+        steps=steps,
+        next_mask=actions.joint_mask(spec, table.read(there).mask),
+        next_action=take(table.action, there),
+        real=real,
+        weight=real / jnp.maximum(real.sum(), 1),
+        outcome=None,
+    )
+    return batch, here
+
+
 class Experience(NamedTuple):
     replay: Replay
     priorities: Priorities | None
@@ -56,7 +91,8 @@ class Experience(NamedTuple):
     ) -> Self:
         layout = Layout.of(spec, capacity, settings.num_envs, *settings.reach)
         memory = jnp.zeros(memory_size, jnp.float32) if settings.recurrent else None
-        replay = Replay.empty(spec, layout, jnp.int32(0), memory)
+        action = jnp.int32(0) if spec.mask_parts else jnp.zeros(spec.action_size, jnp.float32)
+        replay = Replay.empty(spec, layout, action, memory)
         return cls(
             replay,
             Priorities.empty(layout.size) if settings.prioritized else None,
@@ -64,7 +100,8 @@ class Experience(NamedTuple):
         )
 
     def add(self, spec: EnvSpec, settings: Any, rollout: Rollout, enabled: Any = True) -> Self:
-        action, (memory, value) = actions.to_number(spec, rollout.action), rollout.extras
+        action = actions.to_number(spec, rollout.action) if spec.mask_parts else rollout.action
+        memory, value = rollout.extras[:2]
         replay = self.replay.add(rollout._replace(action=action, extras=memory), enabled)
         priorities, known = self.priorities, self.outcomes
         if priorities:
@@ -84,48 +121,21 @@ class Experience(NamedTuple):
 
     def batch(self, spec: EnvSpec, settings: Any, starts: jax.Array, progress: jax.Array) -> Batch:
         """From `starts` [batch]."""
-        replay = self.replay
-        here = replay.window(starts, 0, settings.window_length if settings.recurrent else 1)
-        later = replay.read(replay.window(here, 1, settings.n_step + 1))
-        reward, discount, steps = values.n_step(
-            later.reward, later.last, later.terminal, settings.discount
-        )
-        there = replay.after(here, steps)
-        first = memory = None
-        if settings.recurrent:
-            seen = replay.window(starts, -settings.reach[0], settings.reach[1] + 1)
-            first, memory = replay.read(seen).first, take(replay.extras, seen[:1])
-            real = ~replay.read(here).last
-        else:
-            seen, real = jnp.concatenate([here, there]), jnp.ones(here.shape, bool)
-        weight = real / jnp.maximum(real.sum(), 1)
+        batch, here = gather(self.replay, spec, settings, starts, settings.n_step)
         if self.priorities:
             exponent = 1 - (1 - settings.importance_exponent) * (1 - progress)
-            weight *= self.priorities.importance(starts, exponent)[None]
-        return Batch(
-            observation=replay.read(seen).observation,
-            first=first,
-            memory=memory,
-            mask=actions.joint_mask(spec, replay.read(here).mask),
-            action=take(replay.action, here),
-            reward=reward,
-            discount=discount,
-            steps=steps,
-            next_mask=actions.joint_mask(spec, replay.read(there).mask),
-            next_action=take(replay.action, there),
-            real=real,
-            weight=weight,
-            outcome=None if self.outcomes is None else take(self.outcomes, here),
-        )
+            importance = self.priorities.importance(starts, exponent)[None]
+            batch = batch._replace(weight=batch.weight * importance)
+        return batch._replace(outcome=None if self.outcomes is None else take(self.outcomes, here))
 
     def reprioritize(
         self, settings: Any, starts: jax.Array, errors: jax.Array, real: jax.Array, used: jax.Array
     ) -> Self:
-        """`errors` [batches, rows, batch] are those of `starts`. Only some batches were `used`."""
+        """`errors` [batches, rows, batch] are those of `starts`. Only some starts were `used`."""
         if not self.priorities:
             return self
         errors = jnp.where(real, errors, 0.0)
         mean = errors.sum(1) / jnp.maximum(real.sum(1), 1)
         error = WORST_SHARE * errors.max(1) + (1 - WORST_SHARE) * mean
         priority = (error + PRIORITY_FLOOR) ** settings.priority_exponent
-        return self._replace(priorities=self.priorities.update(starts, priority, used[:, None]))
+        return self._replace(priorities=self.priorities.update(starts, priority, used))

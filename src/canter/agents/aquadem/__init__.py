@@ -1,0 +1,1 @@
+"""AQuaDem: Q-learning over actions that demonstrations suggest."""

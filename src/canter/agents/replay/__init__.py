@@ -1,0 +1,1 @@
+"""What the agents that learn from replayed steps share: DQN, Tandem, AQuaDem and SAC."""

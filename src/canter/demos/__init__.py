@@ -1,0 +1,1 @@
+"""Demonstrations: read, checked and recorded."""
