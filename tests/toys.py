@@ -1,5 +1,6 @@
 """Small environments whose right answers are known. Each isolates one skill or one fault."""
 
+import copy
 import os
 import sqlite3
 import time
@@ -379,3 +380,32 @@ class JaxMasked:
 
 for _toy in (Counter, Sign, Mission, Lottery, Faulty, Chatty, MaskedCue, Unseeded, Picture, Lamp):
     gymnasium.register(f"{_toy.__name__}-v0", entry_point=f"{__name__}:{_toy.__name__}")
+
+
+class Continuous(gymnasium.ActionWrapper):
+    """The sign of one number picks between a toy's two allowed actions."""
+
+    action_space = Box(-1, 1, (1,))
+
+    def action(self, action):
+        mask = getattr(self.env.unwrapped, "mask", [1, 1])
+        return np.flatnonzero(mask)[int(action[0] > 0)]
+
+
+def expert(env):
+    """A policy for `env` that tries some actions on copies of it, and takes what pays most."""
+    space = copy.deepcopy(env.action_space)
+    space.seed(0)
+
+    def act(observation, mask=None):
+        if hasattr(env, "best"):
+            return np.float32(env.best)
+        if isinstance(space, Box):
+            tried = list(env.np_random.permutation(np.float32([[-0.8], [0.8]])))
+        else:
+            allowed = np.int8(mask) if mask is not None and isinstance(space, Discrete) else None
+            tried = [space.sample(allowed) for _ in range(30)]
+        shared = {id(env.observation_space): env.observation_space}
+        return max(tried, key=lambda action: copy.deepcopy(env, dict(shared)).step(action)[1])
+
+    return act

@@ -3,39 +3,89 @@
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 import toys
+from gymnasium.spaces import Box
 from helpers import DREAMER, POLE, results, train
 
 import canter
 from canter.agents.registry import BUILT_IN
 
 Q_LEARNER = {"hidden_sizes": (32,), "replay_capacity": 2000, "batch_size": 16, "target_every": 50}
+CANDIDATES = {
+    "num_candidates": 4,
+    "torso_sizes": (16,),
+    "head_sizes": (),
+    "pretrain_steps": 300,
+    "pretrain_batch_size": 16,
+    "pretrain_learning_rate": 0.01,
+}
 AGENTS = {  # Settings that keep each small and quick.
     "ppo": {"num_envs": 8, "rollout_length": 16, "epochs": 4, "hidden_sizes": (32,)},
     "a2c": {"num_envs": 8, "hidden_sizes": (32,)},
     "dqn": Q_LEARNER,
     "tandem": Q_LEARNER,
     "option-critic": {"num_envs": 8, "hidden_sizes": (32,), "num_options": 3},
+    "aquadem": Q_LEARNER | CANDIDATES | {"update_every": 4, "epsilon_start": 1, "demo_ratio": 0.05},
+    "sac": {"hidden_sizes": (32,), "replay_capacity": 2000, "batch_size": 16, "update_every": 4},
+    "bc": {"hidden_sizes": (32,), "batch_size": 16},
     "dreamer": DREAMER,
 }
 VALUE = re.compile("value(_active|_passive)?")
-CONTINUOUS = ["ppo", "a2c", "option-critic", "dreamer"]
+ANY_BOX = ["ppo", "a2c", "option-critic", "bc"]
+ONLY_BOX = ["aquadem", "sac"]
+CONTINUOUS = [*ANY_BOX, *ONLY_BOX, "dreamer"]
+SHOWN = ["aquadem", "bc"]  # These need demonstrations.
 SHARED_NETWORK = ("recurrent", "image_channels", "image_features")  # Dreamer has its own.
+SWINGS = {POLE: "canter/Pendulum-v1", "Acrobot-v1": "Pendulum-v1"}
+
+
+def only(names):
+    return pytest.mark.parametrize("learn", names, indirect=True)
+
+
+def all_but(*names):
+    return only([name for name in AGENTS if name not in names])
+
+
+class Learner:
+    """Trains an agent on a toy, in the form that it can act in, with what else it needs."""
+
+    def __init__(self, name):
+        self.name = name
+
+    def adapted(self, env):
+        if self.name not in ONLY_BOX:
+            return env
+        if isinstance(env, str):
+            return SWINGS[env]
+        return env if isinstance(env().action_space, Box) else lambda: toys.Continuous(env())
+
+    def __call__(self, env, **given):
+        env = self.adapted(env)
+        settings = {"discount": 0.9, "learning_rate": 3e-3, "steps": 6000, "eval_episodes": 100}
+        if self.name == "dreamer":
+            given = {name: x for name, x in given.items() if name not in SHARED_NETWORK}
+        if self.name == "bc":
+            del settings["discount"]
+            given["steps"] = min(given.get("steps", 6000), 6000)
+        if self.name in SHOWN:
+            settings["demos"] = Path("demos.npz")
+        if self.name in SHOWN and not settings["demos"].exists():
+            if isinstance(env, str):
+                canter.record("random", "demos.npz", env=env, episodes=2)
+            else:
+                played = env()
+                canter.record(toys.expert(played), "demos.npz", env=lambda: played, episodes=40)
+        return train(self.name, env, **AGENTS[self.name] | settings | given)
 
 
 @pytest.fixture(params=AGENTS)
 def learn(request):
-    settings = {"discount": 0.9, "learning_rate": 3e-3, "steps": 6000, "eval_episodes": 100}
-
-    def run(env, **given):
-        if request.param == "dreamer":
-            given = {name: x for name, x in given.items() if name not in SHARED_NETWORK}
-        return train(request.param, env, **AGENTS[request.param] | settings | given)
-
-    return run
+    return Learner(request.param)
 
 
 def test_every_agent_is_here():
@@ -43,9 +93,10 @@ def test_every_agent_is_here():
 
 
 @pytest.mark.parametrize(("terminated", "truncated"), [(False, True), (True, False), (True, True)])
-def test_a_time_limit_is_not_an_ending(learn, request, terminated, truncated):
+@all_but("bc")
+def test_a_time_limit_is_not_an_ending(learn, terminated, truncated):
     # The default's weight. The tiny model's higher one blurs what it imagines past the limit.
-    usual = {"recall_weight": 0.1} if "dreamer" in request.node.name else {}
+    usual = {"recall_weight": 0.1} if learn.name == "dreamer" else {}
     run = learn(lambda: toys.Steady(terminated, truncated), steps=40_000, **usual)
     values = [column[-1] for name, column in run.metrics().items() if VALUE.fullmatch(name)]
     assert values == pytest.approx(
@@ -56,13 +107,15 @@ def test_a_time_limit_is_not_an_ending(learn, request, terminated, truncated):
 @pytest.mark.parametrize("length", [1, 3])
 def test_statistics_and_logs_hold_real_steps_only(learn, length):
     run = learn(lambda: toys.Counter(length), steps=2000)
-    assert set(run.episodes()["length"]) == set(run.episodes()["return"]) == {length}
-    saved = results(run)
+    logged = set() if learn.name == "bc" else {length}
+    assert set(run.episodes()["length"]) == set(run.episodes()["return"]) == logged
+    saved = {name: x for name, x in results(run).items() if "quantizer" not in name}
     samples, mean = (
         np.frombuffer(next(x for name, x in saved.items() if name.endswith(end)), np.float32)
         for end in ("moments.0.samples", "moments.0.mean")
     )
-    assert samples == run.metrics()["step"][-1]
+    shown = 40 * length * (learn.name in SHOWN)
+    assert samples == shown + run.metrics()["step"][-1] * bool(logged)
     assert mean == pytest.approx((length - 1) / 2, abs=0.02)
 
 
@@ -77,15 +130,17 @@ def test_observations_and_rewards_may_have_any_scale(learn, centre, spread, rewa
 def test_a_policy_carries_its_preprocessing_to_a_new_process(learn):
     learn(lambda: toys.Sign(1000)).policy().save("policy.safetensors")
     code = "import canter; p = canter.load_policy('policy.safetensors')\n"
-    code += "print(*(p.act([x])[0] for x in (999, 1001, 1e6, 999, 1001)))"
+    code += "print(*(int(p.act([x])[0].item() > 0) for x in (999, 1001, 1e6, 999, 1001)))"
     assert subprocess.check_output([sys.executable, "-c", code]).split()[::3] == [b"0", b"0"]
     policy = canter.load_policy("policy.safetensors")
-    assert canter.evaluate(policy, lambda: toys.Sign(1000), episodes=50).mean_return == 1
-    assert [policy.act([x])[0] for x in (999, 1001)] == [0, 1]
+    env = learn.adapted(lambda: toys.Sign(1000))
+    assert canter.evaluate(policy, env, episodes=50).mean_return == 1
+    assert [policy.act([x])[0].item() > 0 for x in (999, 1001)] == [False, True]
 
 
 @pytest.mark.parametrize("env", [toys.Shifted, toys.ShiftedMany, toys.Switches])
 @pytest.mark.slow
+@all_but(*ONLY_BOX)
 def test_discrete_spaces_keep_their_start_shape_and_dtype(learn, env):
     run = learn(env)
     assert run.returns == [1]
@@ -99,7 +154,7 @@ UNBOUNDED = {"low": (-np.inf, 0), "high": (np.inf, np.inf), "best": (-1.5, 2), "
 
 @pytest.mark.parametrize(
     ("learn", "bounds"),
-    [*((name, {}) for name in CONTINUOUS), *((name, UNBOUNDED) for name in CONTINUOUS[:-1])],
+    [*((name, {}) for name in CONTINUOUS), *((name, UNBOUNDED) for name in ANY_BOX)],
     indirect=["learn"],
 )
 @pytest.mark.slow
@@ -109,15 +164,19 @@ def test_actions_stay_in_bounds_and_find_the_best(learn, bounds):
     assert (abs(action - env.best) < 0.1 * np.array(env.unit)).all()
 
 
-@pytest.mark.parametrize(
-    "learn", [name for name in AGENTS if name not in CONTINUOUS], indirect=True
-)
+@all_but(*CONTINUOUS)
 def test_continuous_actions_are_otherwise_refused(learn):
     with pytest.raises(canter.UsageError, match=r"continuous.*Use ppo"):
         learn(toys.Bounded)
 
 
-@pytest.mark.parametrize("learn", ["dreamer"], indirect=True)
+@pytest.mark.parametrize("name", ONLY_BOX)
+def test_discrete_actions_are_otherwise_refused(name):
+    with pytest.raises(canter.UsageError, match=r"continuous actions.*Use dqn"):
+        train(name, POLE)
+
+
+@only([name for name in CONTINUOUS if name not in ANY_BOX])
 def test_infinite_bounds_are_otherwise_refused(learn):
     with pytest.raises(canter.UsageError, match=r"Box\(-inf to inf.*finite bounds"):
         learn(lambda: toys.Bounded(**UNBOUNDED))
@@ -140,7 +199,7 @@ def test_mixed_dtypes(learn):
         ((10, 10, 4), bool, 1, 0),
     ],
 )
-@pytest.mark.parametrize("learn", ["ppo"], indirect=True)  # All agents share the encoder.
+@only(["ppo"])  # All agents share the encoder.
 @pytest.mark.slow
 def test_every_layout_of_picture_learns(learn, shape, dtype, high, axis):
     small = {"image_channels": (8, 8, 8), "image_features": 32, "learning_rate": 1e-3}
@@ -158,7 +217,7 @@ def test_pictures_learn(learn):
 def test_memory_masks_and_a_dict_work_together(learn):
     run = learn(toys.MaskedCue, recurrent=True, memory_size=16, steps=40_000)
     assert run.returns[0] > 0.95
-    policy, env = canter.load_policy(run.path), toys.MaskedCue()
+    policy, env = canter.load_policy(run.path), learn.adapted(toys.MaskedCue)()
 
     def play(seed):
         (observation, info), memory, memories = env.reset(seed=seed), None, []
@@ -171,8 +230,9 @@ def test_memory_masks_and_a_dict_work_together(learn):
     played = [play(seed) for seed in range(10)]
     assert all(reward == 1 for reward, _ in played)
     assert play(0) == played[0]
-    with pytest.raises(canter.UsageError, match="action_mask="):
-        policy.act(env.reset()[0])
+    if learn.name not in ONLY_BOX:
+        with pytest.raises(canter.UsageError, match="action_mask="):
+            policy.act(env.reset()[0])
 
 
 def test_logging_and_checkpoints_do_not_change_results(learn):
@@ -197,7 +257,8 @@ def test_resuming_is_exact(learn, env, recurrent):
 
 
 def test_divergence_stops_the_run_and_keeps_the_checkpoint(learn):
-    run = learn(POLE, out="run", steps=1000)
+    unbounded = {"td_loss": "squared"} if learn.name == "aquadem" else {}  # Huber's stays finite.
+    run = learn(POLE, out="run", steps=1000, **unbounded)
     before = results(run, logs=[])
     with pytest.raises(canter.TrainingError, match=r"diverged by step [\d,]+ of seed 0"):
         canter.resume(run, steps=50_000, learning_rate=1e30, progress=False)

@@ -9,8 +9,8 @@ import pytest
 
 import canter
 from canter.agents.bursts import Clock
-from canter.agents.dqn.experience import Batch
 from canter.agents.dqn.objective import Objective, Opinion
+from canter.agents.replay.experience import Batch
 from canter.agents.tandem.pair import LOSSES
 from canter.spaces import Box, Choice, Entry, EnvSpec
 from canter.training.config import Config

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import canter
-from canter.agents.dqn.experience import Experience, Extras
+from canter.agents.replay.experience import Experience, Extras
 from canter.data.priorities import Priorities
 from canter.rows import Rollout, TimeStep
 from canter.spaces import Box, Choice, Entry, EnvSpec
