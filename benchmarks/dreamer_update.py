@@ -6,30 +6,14 @@ Its cost is seconds times the peak, the arithmetic that the machine could have d
 import statistics
 import tempfile
 import time
-from collections.abc import Callable
 from typing import Any
 
-import jax
 import numpy as np
-from measure import machine
+from measure import machine, peak
 
 import canter
 
-SIDE, UPDATES = 2048, 20
-
-
-def peak() -> float:
-    """The best GFLOP/s of a large float32 product on all cores, by NumPy or by XLA."""
-    matrix = np.random.default_rng(0).random((SIDE, SIDE), np.float32)
-    placed, compiled = jax.device_put(matrix), jax.jit(jax.numpy.matmul)
-
-    def seconds(product: Callable[[], Any]) -> float:
-        started = time.perf_counter()
-        product()
-        return time.perf_counter() - started
-
-    ways = (lambda: matrix @ matrix, lambda: compiled(placed, placed).block_until_ready())
-    return 2 * SIDE**3 / min(seconds(way) for way in ways for _ in range(20)) / 1e9
+UPDATES = 20
 
 
 def main() -> None:

@@ -10,15 +10,18 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
+import numpy as np
 import psutil
 
 SIDES = Path(__file__).parent / "sides"
 WATCH_SECONDS = 0.25
+SIDE = 2048  # Of the matrices that show the peak.
 
 
 class Figures(NamedTuple):
@@ -39,6 +42,20 @@ def machine() -> str:
         f"{cpu.partition(':')[2].strip()}, {cores} cores; Python {platform.python_version()}, "
         f"JAX {version('jax')}, Gymnasium {version('gymnasium')}"
     )
+
+
+def peak() -> float:
+    """The best GFLOP/s of a large float32 product on all cores, by NumPy or by XLA."""
+    matrix = np.random.default_rng(0).random((SIDE, SIDE), np.float32)
+    placed, compiled = jax.device_put(matrix), jax.jit(jax.numpy.matmul)
+
+    def seconds(product: Callable[[], Any]) -> float:
+        started = time.perf_counter()
+        product()
+        return time.perf_counter() - started
+
+    ways = (lambda: matrix @ matrix, lambda: compiled(placed, placed).block_until_ready())
+    return 2 * SIDE**3 / min(seconds(way) for way in ways for _ in range(20)) / 1e9
 
 
 def _megabytes(process: psutil.Process) -> float:

@@ -23,6 +23,7 @@ CONTRIB = [{"library": "sb3-contrib", "threads": threads} for threads in (1, Non
 SHEEPRL = [{"library": "sheeprl", **mode} for mode in ({}, {"threads": 1}, {"compiled": True})]
 SCRIPTS = {"rejax": "run_rejax.py", "sheeprl": "run_sheeprl.py"}
 DREAMER = {"algorithm": "dreamer", "env": "CartPole-v1"}
+SAC = {"algorithm": "sac", "env": "Pendulum-v1", "steps": 4000}
 DQN_JAX = {"algorithm": "dqn", "env": "canter/CartPole-v1", "steps": 1_000_000}
 DQN_GYMNASIUM = {"algorithm": "dqn", "env": "CartPole-v1", "steps": 500_000}
 DQN_PONG = {
@@ -105,6 +106,8 @@ RACES = {
         150_000,
         SB3,
     ),
+    "sac-sb3": Race("SAC, `Pendulum-v1`", SAC, 1200, SB3),
+    "sac-sbx": Race("The same", SAC, 2000, SBX),
     "dreamer": Race(
         "DreamerV3 1M, `CartPole-v1`", DREAMER | {"preset": "v3-1m", "steps": 4500}, 2400, SHEEPRL
     ),

@@ -49,6 +49,16 @@ WORK["option-critic"] = {
     "hidden_sizes": [64, 64],
     "learning_rate": 2e-3,
 }
+WORK["sac"] = {
+    "num_envs": 1,
+    "rollout_length": 1,
+    "update_every": 1,
+    "batch_size": 256,
+    "replay_capacity": 100_000,
+    "warmup_steps": 100,
+    "hidden_sizes": [256, 256],
+    "learning_rate": 1e-3,
+}
 WORK["tandem"] = WORK["dqn"] | {"preset": None}
 
 

@@ -18,7 +18,9 @@ MODULES = {"stable-baselines3": "stable_baselines3", "sbx-rl": "sbx", "sb3-contr
 
 class Marks(BaseCallback):
     due = settings.get("warmup_steps", 0) + 2 * settings["num_envs"] * settings["rollout_length"]
-    due = due if settings["algorithm"] == "dqn" else 1  # SBX compiles during its first update.
+    due = (
+        due if settings["algorithm"] in ("dqn", "sac") else 1
+    )  # SBX compiles during its first update.
 
     def _on_rollout_start(self) -> None:
         if self.model.num_timesteps >= self.due:
@@ -47,9 +49,12 @@ def main() -> None:
     library, sizes = importlib.import_module(MODULES[work["library"]]), settings["hidden_sizes"]
     policy = "MlpPolicy" if sizes else "CnnPolicy"  # The Nature network.
     common = {"learning_rate": settings["learning_rate"], "seed": 0, "device": "cpu"}
-    if settings["algorithm"] == "dqn":
+    if settings["algorithm"] in ("dqn", "sac"):
         ticks = settings["rollout_length"]
-        model = library.DQN(
+        if settings["algorithm"] == "dqn":
+            common["target_update_interval"] = settings["target_every"]
+            common["exploration_final_eps"] = settings["epsilon_end"]
+        model = getattr(library, settings["algorithm"].upper())(
             policy,
             make_env(),
             train_freq=ticks,
@@ -57,8 +62,6 @@ def main() -> None:
             batch_size=settings["batch_size"],
             buffer_size=settings["replay_capacity"],
             learning_starts=settings["warmup_steps"],
-            target_update_interval=settings["target_every"],
-            exploration_final_eps=settings["epsilon_end"],
             policy_kwargs={"net_arch": sizes},
             **common,
         )
