@@ -93,7 +93,8 @@ class Progress:
     def begin(self, seed: int, step: int) -> None:
         with self._lock:
             self._steps[seed], self._running[seed] = step, _Seed()
-            self._started = self._started or (time.perf_counter(), sum(self._steps.values()))
+            if not (self._started and any(self._steps.values())):  # Pretraining sets no pace.
+                self._started = time.perf_counter(), sum(self._steps.values())
 
     def advance(self, seed: int, step: int, returns: np.ndarray, note: str = "") -> None:
         with self._lock:

@@ -105,6 +105,7 @@ class _Trainer:
         size = sum(leaf.nbytes for leaf in jax.tree.leaves(self.state))
         if self.plan.program.pretrain and not ledger.step:
             self._pretrain(stop)
+            self.progress.begin(self.seed, 0)
         self._evaluate_if_due(stop)
         saved_at = clock = time.perf_counter()
         while ledger.step < settings.steps and not (halted or stop.is_set()):
