@@ -4,11 +4,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium.spaces import Box
-from helpers import results, train
+from helpers import train
 from pytest import approx
 
 import canter
-from canter import devices
 from canter.agents.replay.experience import Batch
 from canter.agents.sac.network import squashed_sample
 from canter.envs.describe import describe
@@ -94,12 +93,3 @@ def test_demonstrations_are_learned_from():
     settings = {"steps": 1500, "hidden_sizes": 32, "batch_size": 16, "learning_rate": 0.01}
     run = train("sac", "canter/Pendulum-v1", demos=[shown], demo_ratio=1, **settings)
     assert run.metrics()["value"][-1] == approx(1e3, 0.1)
-
-
-@pytest.mark.slow
-def test_two_cores_give_the_results_of_one(monkeypatch):
-    def run(lanes):
-        monkeypatch.setattr(devices, "available_lanes", lambda: lanes)
-        return results(train("sac", "Pendulum-v1", steps=400))
-
-    assert run(2) == run(1)

@@ -12,6 +12,7 @@ import numpy as np
 
 HIDDEN_GAIN = math.sqrt(2)
 NORM_EPSILON = 1e-5
+WIDE = 256
 
 
 @jax.custom_jvp
@@ -151,14 +152,19 @@ class Tower(eqx.Module):
         return eqx.tree_at(lambda tower: tower.norm, self, norm, is_leaf=lambda x: x is None)
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        # With the batch as the last axis, even the narrowest layer fills a CPU's vectors.
-        y = x.reshape(-1, x.shape[-1]).T
+        # With the batch as the last axis, even the narrowest layer fills a CPU's vectors. But that
+        # transposes the weights, which costs more where they are wide.
+        wide = any(min(layer.weight.shape) >= WIDE for layer in self.layers)
+        y = x.reshape(-1, x.shape[-1])
+        y, axis = (y, 1) if wide else (y.T, 0)
         for index, layer in enumerate(self.layers):
             if index == 1 and self.norm is not None:
-                y -= y.mean(0, keepdims=True)
-                y *= jax.lax.rsqrt(jnp.mean(y * y, 0, keepdims=True) + NORM_EPSILON)
-                y = _tanh(self.norm[0] * y + self.norm[1])
+                gain, offset = self.norm.mT if wide else self.norm
+                y -= y.mean(axis, keepdims=True)
+                y *= jax.lax.rsqrt(jnp.mean(y * y, axis, keepdims=True) + NORM_EPSILON)
+                y = _tanh(gain * y + offset)
             elif index:
                 y = ACTIVATIONS[self.activation](y)
-            y = affine(layer.weight, jnp.broadcast_to(layer.bias, layer.weight.shape[1:]), y)
-        return y.T.reshape(*x.shape[:-1], -1)
+            bias = jnp.broadcast_to(layer.bias, layer.weight.shape[1:])
+            y = y @ layer.weight + bias[None] if wide else affine(layer.weight, bias, y)
+        return (y if wide else y.T).reshape(*x.shape[:-1], -1)

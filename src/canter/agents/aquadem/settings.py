@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from canter.spaces import EnvSpec
 
 MAX_DROPOUT = 0.99
-USUAL_UPDATES = 125_000  # A smaller budget learns more often, to come nearer to so many.
+USUAL_UPDATES = 100_000  # A smaller budget learns more often, to come nearer to so many.
 
 _PAPER = {
     "head_sizes": (256,),

@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from canter import devices
 from canter.agents.actor_critic.network import make_trunk
 from canter.agents.bursts import Clock, longest_burst, run_burst, tally
 from canter.agents.protocol import Context
@@ -19,8 +18,6 @@ from canter.rl import schedules
 from canter.rl.moments import Moments, observe_rewards, over, reward_unit
 from canter.rows import Rollout, TimeStep
 
-# Critics and policy take a core each from this much arithmetic, if replay can be held twice.
-TWO_LANE_PRODUCTS, DOUBLED_BYTES = 2**21, 4 * 10**8
 _ADAM = optax.scale_by_adam()
 
 
@@ -40,15 +37,6 @@ class State(NamedTuple):
 
 
 class SACAgent(ReplayAgent):
-    @property
-    def lanes(self) -> int:
-        settings = self.settings
-        rows = settings.batch_size * (settings.window_length if settings.recurrent else 1)
-        large = rows * max(settings.hidden_sizes, default=0) ** 2 >= TWO_LANE_PRODUCTS
-        small = settings.replay_capacity * self.spec.frame_bytes <= DOUBLED_BYTES
-        plain = not any(map(settings.picture, self.spec.observations))
-        return 2 if large and small and plain and devices.on_cpu() else 1
-
     def init(self, key: jax.Array) -> State:
         spec, settings, keys = self.spec, self.settings, jax.random.split(key, 3)
         trunk, actions = make_trunk(spec, settings, keys[0]), spec.action_size
@@ -156,10 +144,8 @@ class SACAgent(ReplayAgent):
 
         def step(learned: Learned, inputs: Any) -> tuple[Learned, Any]:
             now, (batch, noise) = state._replace(learned=learned), inputs
-            (first, values), (second, entropies) = context.side_by_side(
-                lambda: self.critic_gradient(now, batch, noise[0]),
-                lambda: self.conduct_gradient(now, batch, noise[1]),
-            )
+            first, values = self.critic_gradient(now, batch, noise[0])
+            second, entropies = self.conduct_gradient(now, batch, noise[1])
             return self.improve(learned, (first, second), rate), (*values, *entropies)
 
         noise = jax.random.normal(keys[3], (longest, 2, *batches.action.shape[1:]))
