@@ -26,14 +26,18 @@ class Shop(gymnasium.Env):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         self.stock, self.weekday = 0, int(self.np_random.integers(7))
+        self.wanted = self.served = 0
         return self._observe(), {}
 
     def step(self, action: int) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         self.stock += CRATE * int(action)
-        sold = min(self.stock, int(self.np_random.poisson(8 if self.weekday >= 5 else 4)))
+        demand = int(self.np_random.poisson(8 if self.weekday >= 5 else 4))
+        sold = min(self.stock, demand)
+        self.wanted, self.served = self.wanted + demand, self.served + sold
         self.stock, self.weekday = self.stock - sold, (self.weekday + 1) % 7
         reward = PRICE * sold - STORAGE_COST * self.stock - self.truck_cost * (action > 0)
-        return self._observe(), float(reward), False, False, {}
+        info = {"fill_rate": self.served / max(self.wanted, 1), "lost_sales": demand - sold}
+        return self._observe(), float(reward), False, False, info
 
     def action_masks(self) -> np.ndarray:
         """An order has to fit on the shelf."""
@@ -41,6 +45,11 @@ class Shop(gymnasium.Env):
 
     def _observe(self) -> dict[str, Any]:
         return {"stock": np.array([self.stock], np.float32), "weekday": self.weekday}
+
+
+def rule_of_thumb(observation: dict[str, Any], mask: np.ndarray) -> int:
+    """What the shopkeeper does now: three crates whenever the stock runs low."""
+    return 3 if observation["stock"][0] < 10 else 0
 
 
 gymnasium.register("Shop-v0", entry_point=Shop, max_episode_steps=56)

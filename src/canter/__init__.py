@@ -10,7 +10,7 @@ from canter.registration import register_with_gymnasium
 
 if TYPE_CHECKING:
     from canter.agents.actor_critic.settings import A2C, PPO
-    from canter.agents.algorithm import Algorithm
+    from canter.agents.algorithm import Algorithm, View
     from canter.agents.aquadem.settings import AQuaDem
     from canter.agents.bc.settings import BC
     from canter.agents.dqn.settings import DQN
@@ -20,18 +20,9 @@ if TYPE_CHECKING:
     from canter.agents.sac.settings import SAC
     from canter.agents.tandem.performance import relative_performance
     from canter.agents.tandem.settings import Tandem
-    from canter.api import (
-        check,
-        dream,
-        evaluate,
-        load_policy,
-        load_run,
-        load_world_model,
-        options,
-        record,
-        resume,
-        train,
-    )
+    from canter.api.looking import check, dream, options, report
+    from canter.api.playing import evaluate, export, record, watch
+    from canter.api.runs import load_policy, load_run, load_world_model, resume, train
     from canter.envs.jax_env import JaxEnv
     from canter.errors import Interrupted, TrainingError, UsageError
     from canter.policy.policy import Policy
@@ -62,24 +53,28 @@ __all__ = [
     "Tandem",
     "TrainingError",
     "UsageError",
+    "View",
     "WorldModel",
     "check",
     "dream",
     "evaluate",
+    "export",
     "load_policy",
     "load_run",
     "load_world_model",
     "options",
     "record",
     "relative_performance",
+    "report",
     "resume",
     "setting",
     "train",
+    "watch",
 ]
 
 _HOMES = {
     "agents.actor_critic.settings": ("A2C", "PPO"),
-    "agents.algorithm": ("Algorithm",),
+    "agents.algorithm": ("Algorithm", "View"),
     "agents.protocol": ("Actor", "Agent", "Context", "Tally"),
     "agents.aquadem.settings": ("AQuaDem",),
     "agents.bc.settings": ("BC",),
@@ -89,18 +84,9 @@ _HOMES = {
     "agents.option_critic.settings": ("OptionCritic",),
     "agents.tandem.performance": ("relative_performance",),
     "agents.tandem.settings": ("Tandem",),
-    "api": (
-        "check",
-        "dream",
-        "evaluate",
-        "load_policy",
-        "load_run",
-        "load_world_model",
-        "options",
-        "record",
-        "resume",
-        "train",
-    ),
+    "api.looking": ("check", "dream", "options", "report"),
+    "api.playing": ("evaluate", "export", "record", "watch"),
+    "api.runs": ("load_policy", "load_run", "load_world_model", "resume", "train"),
     "envs.jax_env": ("JaxEnv",),
     "errors": ("Interrupted", "TrainingError", "UsageError"),
     "policy.policy": ("Policy",),

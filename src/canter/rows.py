@@ -20,6 +20,7 @@ class TimeStep(NamedTuple):
     first: Array  # An episode starts here.
     last: Array  # An episode ends here, and the next tick resets.
     terminal: Array  # No future reward follows. A time limit is `last` without `terminal`.
+    info: Array | None = None  # The spec's logged fields, NaN where absent. The loop removes it.
 
 
 class Rollout(NamedTuple):

@@ -8,19 +8,48 @@ import numbers
 import operator
 import os
 import re
+import sys
 import types
 import typing
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
-from typing import Any, Literal, Self
+from typing import Any, Literal, NewType, Self
 
 from canter.errors import UsageError, suggest
 
 AUTO = "auto"  # How a setting whose value is None is spelt outside Python.
 
+Duration = NewType("Duration", float)  # Seconds, also written 90s, 10m or 2h.
+
+
+class Code(str):
+    """A setting that names the user's code. The text alone imports nothing."""
+
+    target: Any = None  # The object, once someone who may import it has supplied it.
+
+    @classmethod
+    def of(cls, target: Any, name: str | None = None) -> Self:
+        """Its name is `module:name` only if importing that would give it again."""
+        module, own = getattr(target, "__module__", ""), getattr(target, "__name__", "")
+        found = module != "__main__" and getattr(sys.modules.get(module), own, None) is target
+        code = cls(name or (f"{module}:{own}" if found else own or type(target).__name__))
+        code.target = target
+        return code
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Code) and (str(self), id(self.target)) == (
+            str(other),
+            id(other.target),
+        )
+
+    __hash__ = str.__hash__
+
+
 _LIMITS = {"at least": operator.ge, "above": operator.gt, "at most": operator.le}
 _COUNT = re.compile(r"([+-]?\d[\d_]*\.?\d*(?:e\+?\d{1,2})?)([kmb]?)")
 _MULTIPLIERS = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
+_SPAN = re.compile(r"(\d+\.?\d*|\.\d+) ?(s|min|m|h|d) ?")
+_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _OTHER_NAMES = {  # What other libraries call our settings. Only for messages.
     "buffer_size": "replay_capacity",
     "gamma": "discount",
@@ -35,11 +64,13 @@ _OTHER_NAMES = {  # What other libraries call our settings. Only for messages.
     "total_timesteps": "steps",
     "vf_coef": "value_coef",
 }
-_KIND_NAMES = {
+_KIND_NAMES: dict[Any, str] = {
     bool: "true or false",
     int: "a whole number",
     float: "a finite number",
     str: "text",
+    Duration: "a time, such as 90s, 10m or 1h30m",
+    Code: "my_module:name, or in Python the object itself",
 }
 
 
@@ -92,7 +123,7 @@ class Field:
     default: Any
     help: str
     limits: Mapping[str, float]
-    kind: type
+    kind: Any
     choices: tuple[str, ...]
     many: bool
     optional: bool
@@ -105,6 +136,8 @@ class Field:
         if hasattr(value, "tolist"):  # NumPy scalars and arrays
             value = value.tolist()
         if self.optional and value in (None, AUTO, [AUTO]):
+            return None
+        if self.optional and self.kind is not str and not self.many and value == "none":
             return None
         if not self.many:
             return self._convert_one(value)
@@ -128,7 +161,14 @@ class Field:
         return result
 
 
-def _parse(kind: type, value: Any) -> Any:
+def _parse(kind: Any, value: Any) -> Any:
+    if kind is Code and (isinstance(value, str) or callable(value)):
+        return value if isinstance(value, Code) else (Code.of if callable(value) else Code)(value)
+    if kind is Duration:
+        spans = _SPAN.findall(text := str(value).strip().lower())
+        if spans and not _SPAN.sub("", text):
+            return sum(float(number) * _SECONDS[unit] for number, unit in spans)
+        kind = float
     if kind is bool:
         return ["false", "true"].index(str(value).lower()) == 1
     if kind is str and isinstance(value, str | os.PathLike):

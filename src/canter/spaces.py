@@ -10,7 +10,7 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -60,6 +60,11 @@ class Box:
         """How far each number is beyond its bounds, in the units of `encode`."""
         _, radius, low, high = self._scaling
         return abs(value - value.clip(low, high)) / np.where(radius > 0, radius, 1)
+
+    @property
+    def radius(self) -> Array:
+        """The environment's units in one of the agent's."""
+        return self._scaling[1]
 
     @property
     def bounded(self) -> bool:
@@ -163,6 +168,15 @@ class Entry:
         return f"{'.'.join(map(str, self.path))}: {self.space}" if self.path else str(self.space)
 
 
+class InfoField(NamedTuple):
+    """A number in `info`, of which logs keep each episode's last value or its sum."""
+
+    key: str
+    summed: bool
+    rare: bool  # Whether an environment may go a whole episode without it.
+    column: str
+
+
 @dataclass(frozen=True)
 class EnvSpec:
     """All that an agent knows of an environment."""
@@ -170,6 +184,7 @@ class EnvSpec:
     observations: tuple[Entry, ...]
     action: Space
     masked: bool = False
+    logged: tuple[InfoField, ...] = ()  # Agents never see these, and no file records them.
 
     @property
     def action_size(self) -> int:

@@ -74,7 +74,7 @@ def check_version(path: Path, found: object, supported: int) -> None:
         )
 
 
-def _name(path: jax.tree_util.KeyPath) -> str:
+def leaf_name(path: jax.tree_util.KeyPath) -> str:
     return jax.tree_util.keystr(path, simple=True, separator=".")
 
 
@@ -85,7 +85,7 @@ def _is_key(leaf: Any) -> bool:
 def to_arrays(tree: Any) -> dict[str, np.ndarray]:
     """A pytree's leaves, named by their paths."""
     return {
-        _name(path): np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
+        leaf_name(path): np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
         for path, leaf in jax.tree.leaves_with_path(tree)
     }
 
@@ -94,14 +94,15 @@ def from_arrays(like: Tree, arrays: Mapping[str, Any], source: Path) -> Tree:
     """A pytree shaped as `like`, with the leaves that `to_arrays` named."""
 
     def leaf(path: jax.tree_util.KeyPath, wanted: Any) -> Any:
-        found: Any = arrays.get(_name(path))
+        found: Any = arrays.get(leaf_name(path))
         if found is not None and _is_key(wanted):
             found = jax.random.wrap_key_data(found)
         if found is None or (found.shape, found.dtype) != (wanted.shape, wanted.dtype):
             raise UsageError(
-                f"{source} does not fit its own settings: {_name(path)} should be "
-                f"{wanted.dtype}{list(wanted.shape)}. If the agent or the environment has changed "
-                "since it was saved, change it back; otherwise the file is damaged."
+                f"{source} does not fit its own settings: {leaf_name(path)} should be "
+                f"{wanted.dtype}{list(wanted.shape)}. If the agent, its encoder or the "
+                "environment has changed since it was saved, change it back; otherwise the file "
+                "is damaged."
             )
         return found
 

@@ -8,7 +8,7 @@ from helpers import POLE, command, tiny, train
 
 import canter
 from canter.envs.native.four_rooms import NEIGHBOURS, PLACES
-from canter.report.options_figure import options_figure
+from canter.reporting.options_figure import options_figure
 
 ROOMS = "canter/FourRooms-v0"
 

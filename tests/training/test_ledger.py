@@ -27,7 +27,7 @@ def test_episodes_are_the_same_wherever_chunks_end(seed, chance, cuts):
     for part in np.split(np.arange(TICKS), sorted(cuts)):
         metrics = np.float32([[[tick], [1]] for tick in part])
         trace = Trace(len(part), rewards[part, None], flags[part, None], metrics, {"tick": None})
-        found += zip(*ledger.add(trace), strict=True)
+        found += zip(*ledger.add(trace)[:3], strict=True)
         ledger = Ledger(**ledger.to_json())
     assert found == wanted
     row = ledger.close_interval()

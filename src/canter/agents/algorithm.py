@@ -3,7 +3,7 @@
 import abc
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
 from canter.settings import Settings, setting
 
@@ -12,6 +12,22 @@ if TYPE_CHECKING:
     from canter.data.replay import Demos
     from canter.demos.settings import Needs
     from canter.spaces import EnvSpec
+
+# These follow from a run's own budget and data.
+_PACED = {
+    *("num_envs", "rollout_length", "epochs", "minibatch_size", "update_every", "target_every"),
+    *("replay_capacity", "passive_replay_capacity", "warmup_steps", "exploration_steps"),
+    *("fork_at", "groundhog_every", "demos", "demo_reward_threshold", "min_demo_reward"),
+}
+
+
+class View(NamedTuple):
+    """A chart of an agent's own, for reports."""
+
+    title: str
+    columns: tuple[str, ...] = ()  # Of the log. A * stands for any text.
+    log: Literal["metrics", "evals", "pretraining"] = "metrics"
+    kind: Literal["lines", "shares", "predictions"] = "lines"  # The last is of a world model.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,10 +43,16 @@ class Algorithm(Settings, abc.ABC):
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     run_defaults: ClassVar[Mapping[str, Any]] = {}  # Where those of `RunSettings` do not suit.
     other_policies: ClassVar[tuple[str, ...]] = ()  # Each is saved and evaluated too.
+    views: ClassVar[tuple[View, ...]] = ()
 
     num_envs: int | None = setting(
         None, "Parallel environments per seed.", at_least=1, at_most=2**20
     )
+
+    @classmethod
+    def carried_over(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """Of an earlier run's settings, those that fine-tuning starts from."""
+        return {name: value for name, value in settings.items() if name not in _PACED}
 
     @property
     def offline(self) -> bool:

@@ -164,6 +164,10 @@ class Agent(eqx.Module):
         """A world model, to be saved beside the policy."""
         return None
 
+    def inspect(self, state: Any, observation: Any, mask: Any, memory: Any) -> dict[str, Any]:
+        """What it thinks of a batch, by name. Of the state, it may read modules and `Moments`."""
+        return {}
+
     def counters(self, state: Any) -> dict[str, jax.Array]:
         """Whole numbers in the state, which logs show. While all are zero, it is warming up."""
         return {}

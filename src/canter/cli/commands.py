@@ -2,19 +2,16 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from canter import api
+from canter.api import looking, playing, runs
 from canter.envs.atari_scores import human_normalized
-from canter.envs.source import EnvSource
 from canter.policy.policy import MAIN
 from canter.run import Run
-from canter.training.evaluation import Evaluation, evaluate_policies
+from canter.training.evaluation import Evaluation
 from canter.training.scoring import prefix
-from canter.training.settings import EvaluationSettings
 
 Outcome: TypeAlias = tuple[dict[str, Any], str]
 
@@ -26,11 +23,17 @@ def _summarise(
     result, lines = dict(facts), []
     for name, evaluations in by_name.items():
         returns = [evaluation.mean_return for evaluation in evaluations]
-        columns = {"returns": returns, "lengths": [e.lengths.mean() for e in evaluations]}
+        columns: dict[str, Any] = {
+            "returns": returns,
+            "lengths": [e.lengths.mean() for e in evaluations],
+        }
         if any(e.successes is not None for e in evaluations):
             columns["success_rates"] = [
                 0.0 if e.successes is None else e.successes.mean() for e in evaluations
             ]
+        if evaluations[0].info:
+            means = [e.info_means for e in evaluations]
+            columns["info"] = {key: [each[key] for each in means] for key in means[0]}
         scores = [human_normalized(env, value) for value in returns]
         if scores[0] is not None:
             columns["human_normalized"] = scores
@@ -50,50 +53,49 @@ def _final(run: Run) -> Outcome:
     return _summarise(labels, by_name, run.config["env"], seeds=run.seeds, run=str(run.path))
 
 
-def evaluate(
-    target: str,
-    env: str | None = None,
-    env_args: list[str] | None = None,
-    wrappers: list[str] | None = None,
-    reward_from: str | None = None,
-    agent: str | None = None,
-    **options: Any,
-) -> Outcome:
-    settings, facts = EvaluationSettings(**options), {}
-    if is_run := Path(target).expanduser().is_dir():
-        run = api.load_run(target, agent=agent)
-        policies = {name: [run.policy(s, name) for s in run.seeds] for name in run.policy_names}
-        stored = run.config
-        settings = settings.replace(
-            **{"deterministic": stored.get("eval_deterministic", True)} | options
-        )
-        labels, facts = [f"seed {seed}" for seed in run.seeds], {"seeds": run.seeds}
-    else:
-        policies, labels = {MAIN: [api.load_policy(target, agent=agent)]}, [target]
-        stored = dict(policies[MAIN][0].origin)
-    given = {"env": env, "env_args": env_args, "wrappers": wrappers, "reward_from": reward_from}
-    source = EnvSource.to_play(stored, is_run, **given)
-    by_name = {name: evaluate_policies(each, source, settings) for name, each in policies.items()}
-    result, text = _summarise(labels, by_name, source.env, **facts)
+def evaluate(policy: str, against: str | None = None, **options: Any) -> Outcome:
+    source, players, by_name, paired = playing.hold_contest(policy, against, True, options)
+    facts = {"seeds": players.seeds} if players.run else {}
+    result, text = _summarise(players.labels, by_name, source.env, **facts)
+    if paired and paired.against:
+        interval = paired.difference_interval
+        result |= {"difference": paired.difference, "difference_interval": interval}
+        result |= {"against_return": paired.against.mean_return}
+        text += f"\n{against}: {paired.against}"
+        text += f"\ndifference on the same episodes: {paired.difference:+.4g}"
+        text += " (95% interval: {:+.4g} to {:+.4g})".format(*interval) if interval else ""
     return result | {"env": str(source)}, f"{source}\n{text}"
 
 
-def record(**options: Any) -> Outcome:
-    path, returns, lengths = dataclasses.astuple(api.record(**options))
-    text = (
-        f"{path}: {len(returns):,} episodes, {lengths.sum():,} steps, return {returns.mean():.5g}"
-    )
+def _played(outcome: Any) -> Outcome:
+    path, returns, lengths = dataclasses.astuple(outcome)
+    episodes = f"{len(returns):,} episode{'s' * (len(returns) > 1)}"
+    text = f"{path}: {episodes}, {lengths.sum():,} steps, return {returns.mean():.5g}"
     return {"out": str(path), "returns": returns.tolist(), "lengths": lengths.tolist()}, text
 
 
+def export(**options: Any) -> Outcome:
+    path, inputs, outputs, checked = playing.export(**options)
+    ports = {"inputs": inputs, "outputs": outputs}
+    lines = [f"{path}: acts as the policy does on {checked} rows under onnxruntime"]
+    lines += [f"  {side[:-1]:<6} {port}" for side, each in ports.items() for port in each]
+    described = {side: [port._asdict() for port in each] for side, each in ports.items()}
+    return {"out": str(path), **described}, "\n".join(lines)
+
+
+def report(**options: Any) -> Outcome:
+    made = looking.report(**options)
+    return {"out": options["out"], "runs": made.table}, f"{made}\nWritten to {options['out']}"
+
+
 def check(**options: Any) -> Outcome:
-    report = api.check(**options)
+    report = looking.check(**options)
     names = ("ok", "errors", "warnings", "steps_per_second")
     return {name: getattr(report, name) for name in names}, str(report)
 
 
 def dream(**options: Any) -> Outcome:
-    futures = api.dream(**options)
+    futures = looking.dream(**options)
     entries = zip(futures.spec.observations, futures.observations, strict=True)
     pairs = {entry.name: pair for entry, pair in entries} | {"reward": futures.rewards}
     errors = {name: float(np.abs(real - np.float64(x)).mean()) for name, (real, x) in pairs.items()}
@@ -104,7 +106,7 @@ def dream(**options: Any) -> Outcome:
 
 
 def draw_options(**options: Any) -> Outcome:
-    use = api.options(**options)
+    use = looking.options(**options)
     shares = ", ".join(f"{option}: {share:.0%}" for option, share in enumerate(use.shares))
     text = f"{options['out']}: {use} Shares: {shares}"
     facts = {"option_length": use.mean_length, "option_shares": use.shares.tolist()}
@@ -112,10 +114,13 @@ def draw_options(**options: Any) -> Outcome:
 
 
 BY_NAME: dict[str, Callable[..., Outcome]] = {
-    "train": lambda **options: _final(api.train(**options)),
-    "resume": lambda **options: _final(api.resume(**options)),
+    "train": lambda **options: _final(runs.train(**options)),
+    "resume": lambda **options: _final(runs.resume(**options)),
     "eval": evaluate,
-    "record": record,
+    "record": lambda **options: _played(playing.record(**options)),
+    "watch": lambda **options: _played(playing.watch(**options)),
+    "export": export,
+    "report": report,
     "check": check,
     "dream": dream,
     "options": draw_options,

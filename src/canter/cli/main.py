@@ -61,16 +61,8 @@ def _run(words: list[str]) -> int:
             options = parser.train_parser(_algorithm_to_train(rest)).read(rest)
         case "resume":
             options = parser.resume_parser(_algorithm_to_resume(rest)).read(rest)
-        case "eval":
-            options = parser.eval_parser().read(rest)
-        case "record":
-            options = parser.record_parser().read(rest)
-        case "check":
-            options = parser.check_parser().read(rest)
-        case "dream":
-            options = parser.dream_parser().read(rest)
-        case "options":
-            options = parser.options_parser().read(rest)
+        case _ if command in parser.FIXED_PARSERS:
+            options = parser.FIXED_PARSERS[command]().read(rest)
         case _:
             raise UsageError(
                 f"There is no command {command!r}. {suggest(command, parser.COMMANDS)}"

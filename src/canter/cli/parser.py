@@ -8,19 +8,23 @@ from typing import Any, NoReturn
 from canter.agents.algorithm import Algorithm
 from canter.agents.registry import BUILT_IN, name_of
 from canter.errors import UsageError
-from canter.report.settings import DreamSettings, OptionsSettings
-from canter.settings import Field, Settings, flag, show, suggest_setting
-from canter.training.settings import EvaluationSettings, RunSettings
+from canter.reporting.settings import DreamSettings, OptionsSettings, ReportSettings, WatchSettings
+from canter.settings import Code, Duration, Field, Settings, flag, show, suggest_setting
+from canter.training.settings import EvaluationSettings, PolicyChoice, RunSettings
 
 COMMANDS = {
     "train": "Train an agent on an environment.",
     "resume": "Continue a run from its checkpoints.",
-    "eval": "Play a run's policies, or a policy file, and report their returns.",
+    "eval": "Play a policy or a baseline, and report its returns.",
     "record": "Write a policy's episodes to a file, as demonstrations.",
+    "watch": "Film a policy's episodes.",
+    "export": "Write a policy as ONNX, and check it under onnxruntime.",
+    "report": "Compare runs in one page.",
     "check": "Look for the usual mistakes in an environment, and measure its speed.",
     "dream": "Draw the real future beside the one that a run's world model imagines.",
     "options": "Draw the options that a run of option-critic has learned.",
 }
+_METAVARS = {int: "N", float: "X", str: "NAME", Duration: "TIME", Code: "MODULE:NAME"}
 _ENV_HELP = "A Gymnasium id such as CartPole-v1 or my_module:MyEnv-v0, or canter/CartPole-v1."
 
 
@@ -73,20 +77,22 @@ def _add_settings(parser: Parser, title: str, fields: Mapping[str, Field], **gro
         if field.kind is bool:
             options["action"] = argparse.BooleanOptionalAction
         else:
-            kind = {int: "N", float: "X", str: "NAME"}[field.kind]
+            kind = _METAVARS[field.kind]
             options["metavar"] = "|".join(field.choices) or kind
             options["nargs"] = "*" if field.many else None
         text = f"{field.help} (default: {show(field.default)})".replace("%", "%%")
         section.add_argument(flag(name), help=text, **options)
 
 
-def _command(name: str, usage: str, detail: str = "") -> Parser:
+def _command(name: str, usage: str, detail: str = "", builds_env: bool = True) -> Parser:
     parser = Parser(
         prog=f"canter {name}", usage=f"%(prog)s {usage}", description=f"{COMMANDS[name]} {detail}"
     )
     parser.add_argument(
         "--json", action="store_true", help="Print the result to standard output, as one object."
     )
+    if not builds_env:
+        return parser
     parser.add_argument(
         "--env-arg",
         dest="env_args",
@@ -156,26 +162,54 @@ def resume_parser(algorithm: type[Algorithm] | None) -> Parser:
     return parser
 
 
-def eval_parser() -> Parser:
-    parser = _command("eval", "RUN_OR_POLICY [--episodes N] [--seed S] [--env ENV]")
-    parser.add_argument("target", metavar="RUN_OR_POLICY", help="A run's folder or a policy file.")
-    _add_playing(parser)
+def _add_player(parser: Parser, kinds: str) -> None:
+    parser.add_argument("policy", metavar="RUN_OR_POLICY", help=kinds)
+    for name in ("agent", "encoder"):
+        text = f"Your own {name}, for a policy file that was made with it."
+        parser.add_argument(flag(name), metavar="MODULE:NAME", help=text)
+    _add_settings(parser, "within a run", PolicyChoice.fields())
+
+
+def _playing_parser(name: str, usage: str, settings: type[Settings], formats: str = "") -> Parser:
+    parser = _command(name, f"RUN_OR_POLICY {usage}")
+    _add_player(parser, "A run's folder, a policy file, random, or my_module:function.")
+    if formats:
+        parser.add_argument("--out", metavar="FILE", required=True, help=formats)
+    parser.add_argument("--env", help=f"{_ENV_HELP} (default: the one trained on)")
+    _add_settings(parser, "episodes", settings.fields())
     return parser
 
 
-def _add_playing(parser: Parser) -> None:
-    parser.add_argument("--env", help=f"{_ENV_HELP} (default: the one trained on)")
-    parser.add_argument("--agent", help="my_module:MyAgent, for a policy file of your own agent.")
-    _add_settings(parser, "episodes", EvaluationSettings.fields())
+def eval_parser() -> Parser:
+    usage = "[--episodes N] [--seed S] [--env ENV] [--against POLICY]"
+    parser = _playing_parser("eval", usage, EvaluationSettings)
+    text = "Another player of any of those kinds, to compare with on the same episodes."
+    parser.add_argument("--against", metavar="POLICY", help=text)
+    return parser
 
 
 def record_parser() -> Parser:
-    parser = _command("record", "RUN_OR_POLICY --episodes N --out FILE")
-    kinds = "A run's folder, a policy file, random, or my_module:function."
-    parser.add_argument("policy", metavar="RUN_OR_POLICY", help=kinds)
     formats = "An .npz or .hdf5 file in D4RL's layout or, without a suffix, a folder for Minari."
+    return _playing_parser("record", "--episodes N --out FILE", EvaluationSettings, formats)
+
+
+def watch_parser() -> Parser:
+    return _playing_parser("watch", "--out FILE", WatchSettings, "An .mp4 or a .gif.")
+
+
+def export_parser() -> Parser:
+    parser = _command("export", "RUN_OR_POLICY --out FILE.onnx", builds_env=False)
+    _add_player(parser, "A run's folder or a policy file.")
+    parser.add_argument("--out", metavar="FILE", required=True, help="An .onnx file.")
+    return parser
+
+
+def report_parser() -> Parser:
+    parser = _command("report", "RUN... --out FILE.html", "They may still be training.", False)
+    parser.add_argument("runs", nargs="+", metavar="RUN", help="A run's or a sweep's folder.")
+    formats = "A page (.html), its charts (.png, .svg, .pdf) or its table (.csv, .json)."
     parser.add_argument("--out", metavar="FILE", required=True, help=formats)
-    _add_playing(parser)
+    _add_settings(parser, "scores", ReportSettings.fields())
     return parser
 
 
@@ -203,3 +237,15 @@ def dream_parser() -> Parser:
 def options_parser() -> Parser:
     formats = "A .png, .svg, .pdf or .jpg."
     return _drawing_parser("options", "option-critic", formats, OptionsSettings)
+
+
+FIXED_PARSERS = {  # Those whose options do not depend on an algorithm.
+    "eval": eval_parser,
+    "record": record_parser,
+    "watch": watch_parser,
+    "export": export_parser,
+    "report": report_parser,
+    "check": check_parser,
+    "dream": dream_parser,
+    "options": options_parser,
+}

@@ -15,8 +15,11 @@ from canter.spaces import Binary, Box, Choice, Entry, EnvSpec, Space
 _KINDS = "Box, Discrete, MultiDiscrete or MultiBinary"
 
 
-def describe(observation_space: Any, action_space: Any, keys: Sequence[str] = ()) -> EnvSpec:
-    """The spec of an environment without masks. `keys` picks entries of a Dict or Tuple."""
+def describe(observation_space: Any, action_space: Any, keys: Sequence[str] | None = ()) -> EnvSpec:
+    """The spec of an environment without masks. `keys` picks entries of a Dict or Tuple.
+
+    None picks all that an agent could read.
+    """
     action = _convert(action_space, whole_bounds=True)
     if action is None:
         raise UsageError(
@@ -33,7 +36,7 @@ def describe(observation_space: Any, action_space: Any, keys: Sequence[str] = ()
     def within(name: str, key: str) -> bool:
         return name == key or name.startswith(f"{key}.")
 
-    for key in keys:
+    for key in keys or ():
         if not any(within(name, key) for name in leaves):
             raise UsageError(
                 f"--observation-keys names {key!r}, which the observation lacks. "
@@ -45,6 +48,8 @@ def describe(observation_space: Any, action_space: Any, keys: Sequence[str] = ()
             continue
         if space := _convert(leaf):
             entries.append(Entry(path, space))
+            continue
+        if keys is None and path:
             continue
         usable = [other for other, (_, item) in leaves.items() if _convert(item)]
         where = f"entry {name!r} of the observation" if path else "observation space"

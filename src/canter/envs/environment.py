@@ -4,7 +4,7 @@ import abc
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +16,8 @@ from canter.envs import module_state, probe, remote
 from canter.envs.callback import HostStepper
 from canter.envs.describe import describe, mark_stacks
 from canter.envs.host import HostBatch
-from canter.envs.jax_env import JaxBatch, JaxStepper, describe_jax
+from canter.envs.info import check_reported
+from canter.envs.jax_env import JaxBatch, JaxStepper, describe_jax, info_shapes
 from canter.envs.protocol import Batch, EpisodeSeeds, Stepper
 from canter.envs.records import find_mask, record_dtype
 from canter.envs.shard import LocalShard, Shard
@@ -25,7 +26,7 @@ from canter.envs.vector_shard import VectorShard, check_autoreset, vector_mask_m
 from canter.envs.worker import WorkerShard
 from canter.errors import UsageError
 from canter.registration import NATIVE_ENVS
-from canter.spaces import EnvSpec
+from canter.spaces import EnvSpec, InfoField
 
 # Workers pay off when each has this much to do per tick, and there is this much to do in all.
 WORKER_TICK_SECONDS = 15e-6
@@ -51,6 +52,17 @@ class Environment(abc.ABC):
             f"'lives', and {self.source.name} is not one. Leave the setting out."
         )
 
+    def log(self, fields: Sequence[InfoField]) -> None:
+        """Makes rows carry these fields of `info`."""
+        if not all(field.rare for field in fields):
+            with contextlib.closing(self._infos()) as steps:
+                check_reported(fields, steps)
+        self.spec = replace(self.spec, logged=tuple(fields))
+
+    def _infos(self) -> Generator[tuple[Any, bool], None, None]:
+        """The `info` of each step of random play, and whether an episode ends there."""
+        yield from ()  # A VectorEnv is the user's own object, which random steps would change.
+
     def stepper(self, count: int) -> Stepper:
         return HostStepper(self.spec, count, in_place=devices.on_cpu())
 
@@ -71,7 +83,7 @@ class Environment(abc.ABC):
         return 0
 
 
-def open_environment(source: EnvSource, keys: Sequence[str] = ()) -> Environment:
+def open_environment(source: EnvSource, keys: Sequence[str] | None = ()) -> Environment:
     devices.start()
     env = source.make()
     if is_jax_env(env):
@@ -92,12 +104,15 @@ def _spaces(env: Any) -> tuple[Any, Any]:
 class JaxEnvironment(Environment):
     kind = "JAX environment"
 
-    def __init__(self, source: EnvSource, env: Any, keys: Sequence[str]) -> None:
+    def __init__(self, source: EnvSource, env: Any, keys: Sequence[str] | None) -> None:
         self.source, self.env = source, env
         self.spec = describe_jax(env, keys)
         self.episode_limit = getattr(env, "max_episode_steps", None)
         native = isinstance(source.env, str) and source.env in NATIVE_ENVS
         self._identity = env if native else object()
+
+    def _infos(self) -> Generator[tuple[Any, bool], None, None]:
+        yield info_shapes(self.env, self.spec), True  # Every step has the same fields.
 
     def stepper(self, count: int) -> JaxStepper:
         return JaxStepper(self.env, self.spec, count, self._identity)
@@ -109,7 +124,7 @@ class JaxEnvironment(Environment):
 class GymnasiumEnvironment(Environment):
     kind = "Gymnasium environment"
 
-    def __init__(self, source: EnvSource, env: Any, keys: Sequence[str]) -> None:
+    def __init__(self, source: EnvSource, env: Any, keys: Sequence[str] | None) -> None:
         self.source, self.may_die = source, not source.is_stock
         self._trial = probe.try_out(env, mark_stacks(describe(*_spaces(env), keys), env))
         self.spec, self._module = self._trial.spec, type(env.unwrapped).__module__
@@ -120,6 +135,12 @@ class GymnasiumEnvironment(Environment):
         if not self._trial.has_lives:
             super().end_at_lost_lives()
         self._lives = True
+
+    def _infos(self) -> Generator[tuple[Any, bool], None, None]:
+        with contextlib.closing(self.source.make()) as env:
+            for moment in probe.play(env, self.spec, seed=0):
+                if not moment.first:
+                    yield moment.info, bool(moment.terminated or moment.truncated)
 
     def choose_workers(self, wanted: int | None, count: int, steps: int, cores: int) -> int:
         if wanted is not None:
@@ -169,7 +190,7 @@ class GymnasiumEnvironment(Environment):
 class VectorEnvironment(Environment):
     kind, may_die = "VectorEnv", True
 
-    def __init__(self, source: EnvSource, envs: Any, keys: Sequence[str]) -> None:
+    def __init__(self, source: EnvSource, envs: Any, keys: Sequence[str] | None) -> None:
         self.source, self.fixed_count = source, envs.num_envs
         self._owned = not isinstance(source.env, VectorEnv)
         spec = describe(envs.single_observation_space, envs.single_action_space, keys)

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from canter.envs.describe import describe
+from canter.envs.info import read_fields
 from canter.envs.protocol import SUCCESS_KEYS, UNREPORTED, EpisodeSeeds, Result
 from canter.envs.records import find_mask, missing_mask
 from canter.errors import UsageError
@@ -28,6 +29,7 @@ class JaxEnv(Protocol):
     An attribute `max_episode_steps`, if there is one, truncates episodes. An action mask goes in
     `info["action_mask"]` or in the key `action_mask` of a Dict observation. If `reset` has the
     parameter `training_step`, it is told the run's steps so far, so that the task can change.
+    For videos, `render(state)` may return bytes [height, width, 3]. It runs outside of JAX.
     """
 
     @property
@@ -57,7 +59,7 @@ def reset_at(env: JaxEnv, key: Array, training_step: Any) -> Any:
     return env.reset(key, **{"training_step": training_step} if wanted else {})
 
 
-def describe_jax(env: JaxEnv, keys: Sequence[str]) -> EnvSpec:
+def describe_jax(env: JaxEnv, keys: Sequence[str] | None) -> EnvSpec:
     """The environment's spec, after tracing it once to see that it keeps to the protocol."""
     spec = describe(env.observation_space, env.action_space, keys)
     key = jax.random.key(0)
@@ -68,6 +70,17 @@ def describe_jax(env: JaxEnv, keys: Sequence[str]) -> EnvSpec:
     spec = replace(spec, masked=bool(spec.mask_parts) and find_mask(*reset[1:]) is not None)
     jax.eval_shape(JaxStepper(env, spec, 1).init, key)
     return spec
+
+
+def info_shapes(env: JaxEnv, spec: EnvSpec) -> dict[str, Any]:
+    """A step's `info`, with zeros for its values."""
+
+    def step(key: Array) -> Any:
+        action = spec.env_action(jnp.zeros(spec.action_size, spec.action_dtype))
+        return env.step(reset_at(env, key, jnp.float32(0))[0], action, key)[-1]
+
+    shapes = jax.eval_shape(step, jax.random.key(0))
+    return dict(jax.tree.map(lambda x: np.zeros(x.shape), shapes))
 
 
 @dataclass(frozen=True)
@@ -101,7 +114,9 @@ class JaxStepper:
             mask = jnp.concatenate(parts).astype(bool)
         dtypes = ("float32", "bool", "bool", "bool")
         scalars = (jnp.reshape(x, ()).astype(d) for x, d in zip(rest, dtypes, strict=True))
-        return TimeStep(tuple(entries), mask, *scalars)
+        row = TimeStep(tuple(entries), mask, *scalars)
+        logged = [jnp.float32(x) for x in read_fields(self.spec.logged, info)]
+        return row._replace(info=jnp.stack(logged)) if logged else row
 
     def reset_one(self, key: Array, training_step: Array) -> tuple[Any, TimeStep]:
         state, observation, info = reset_at(self.env, key, training_step)

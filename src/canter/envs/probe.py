@@ -37,7 +37,7 @@ class Moment:
     mask: np.ndarray | None
     first: bool
     seconds: float
-    has_lives: bool
+    info: Any
 
 
 def reset(env: Any, spec: EnvSpec, seed: int) -> tuple[Any, Any]:
@@ -87,9 +87,7 @@ def play(env: Any, spec: EnvSpec, seed: int) -> Iterator[Moment]:
             masked, mask = found is not None, None if found is None else spec.flat_mask(found)
             if mask is not None and spec.lacks_action(mask):
                 raise UsageError(f"The environment gave {records.EMPTY_MASK}")
-        yield Moment(
-            observation, reward, terminated, truncated, mask, first, seconds, "lives" in info
-        )
+        yield Moment(observation, reward, terminated, truncated, mask, first, seconds, info)
 
 
 def digest(spec: EnvSpec, moment: Moment) -> int:
@@ -115,4 +113,4 @@ def try_out(env: Any, spec: EnvSpec, steps: int | None = None) -> Trial:
             break
     seconds = float(np.median(durations))
     waits = seconds > 2e-4 and time.thread_time() - processor_start < 0.25 * elapsed
-    return Trial(spec, len(durations), seconds, waits, hash(tuple(digests)), moment.has_lives)
+    return Trial(spec, len(durations), seconds, waits, hash(tuple(digests)), "lives" in moment.info)

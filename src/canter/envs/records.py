@@ -23,18 +23,18 @@ def record_dtype(spec: EnvSpec) -> np.dtype[Any]:
         fields.append((str(index), entry.space.stored_dtype, entry.space.shape))
     if spec.masked:
         fields.append(("mask", "bool", (spec.mask_size,)))
+    if spec.logged:
+        fields.append(("info", "float32", (len(spec.logged),)))
     return np.dtype(fields, align=True)
 
 
 def to_rows(spec: EnvSpec, field: Callable[[str], Any]) -> TimeStep:
     """Rows from records, given a function that reads one field of them."""
     flags = field("flags")
-    return TimeStep(
-        tuple(field(str(index)) for index in range(len(spec.observations))),
-        field("mask") if spec.masked else None,
-        field("reward"),
-        *((flags & bit) != 0 for bit in (FIRST, LAST, TERMINAL)),
-    )
+    first, last, terminal = ((flags & bit) != 0 for bit in (FIRST, LAST, TERMINAL))
+    observation = tuple(field(str(index)) for index in range(len(spec.observations)))
+    mask, info = field("mask") if spec.masked else None, field("info") if spec.logged else None
+    return TimeStep(observation, mask, field("reward"), first, last, terminal, info)
 
 
 def find_mask(observation: Any, info: Any, method: Callable[[], Any] | None = None) -> Any:

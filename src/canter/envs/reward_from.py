@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import gymnasium
-import numpy as np
 
+from canter.envs.info import one_number
 from canter.errors import UsageError, suggest
 
 
@@ -18,11 +18,7 @@ def _read(info: Any, field: str) -> Any:
             f"reward_from (--reward-from) names {field!r}, which a step's info lacks. {hint} "
             "The field is needed at every step."
         )
-    value = info[field]
-    array = value if hasattr(value, "dtype") else np.asarray(value)
-    if array.size != 1 or array.dtype.kind not in "biuf":
-        raise UsageError(f"info[{field!r}] is {value!r}. For --reward-from, make it one number.")
-    return array.reshape(())
+    return one_number(info, field, "--reward-from")
 
 
 class RewardFrom(gymnasium.Wrapper[Any, Any, Any, Any]):

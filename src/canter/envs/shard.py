@@ -10,6 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from canter.envs import records
+from canter.envs.info import read_fields
 from canter.envs.protocol import SUCCESS_KEYS, UNREPORTED, EpisodeSeeds
 from canter.envs.records import FIRST, LAST, TERMINAL
 from canter.spaces import MASK_KEY, EnvSpec
@@ -57,6 +58,7 @@ class LocalShard:
             ]
             for i in range(len(envs))
         ]
+        self._info = out["info"] if spec.logged else None
         self._lives = [0] * len(envs) if lives else None  # Only where a lost one is terminal.
         self._evaluating = False
         self._tick = 0
@@ -106,6 +108,8 @@ class LocalShard:
             self._flags[i] |= TERMINAL if self._lives[i] < before else 0
         if self._spec.masked or MASK_KEY in info:
             self._read_mask(i, observation, info)
+        if self._info is not None:
+            self._info[i] = read_fields(self._spec.logged, info)
         if self._evaluating:
             reported = (np.all(info[key]) for key in SUCCESS_KEYS if key in info)
             self._out["success"][i] = next(reported, UNREPORTED)

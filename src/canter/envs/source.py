@@ -239,9 +239,9 @@ class EnvSource:
             )
         return (JaxRewardFrom if is_jax_env(env) else RewardFrom)(env, self.reward_from)
 
-    def make_gymnasium(self, training_step: int | None = None) -> Any:
+    def make_gymnasium(self, training_step: int | None = None, as_evaluated: bool = False) -> Any:
         env = self.make()
-        return _as_gymnasium(env, training_step) if is_jax_env(env) else env
+        return _as_gymnasium(env, training_step, as_evaluated) if is_jax_env(env) else env
 
     def _make_bare(self) -> Any:
         if isinstance(self.env, str):
@@ -312,7 +312,7 @@ def _unknown_id(name: str, module: str, error: Exception) -> str:
     return f"There is no environment {name!r}. {hint}"
 
 
-def _as_gymnasium(env: Any, training_step: int | None = None) -> Any:
+def _as_gymnasium(env: Any, *options: Any) -> Any:
     from canter.envs.as_gymnasium import as_gymnasium  # Workers of other kinds need no JAX.
 
-    return as_gymnasium(env, training_step)
+    return as_gymnasium(env, *options)

@@ -6,6 +6,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
 
 from canter.envs import records
+from canter.envs.info import read_fields
 from canter.envs.protocol import SUCCESS_KEYS, UNREPORTED, EpisodeSeeds
 from canter.envs.records import FIRST, LAST, TERMINAL
 from canter.errors import UsageError
@@ -27,6 +28,12 @@ def vector_mask_method(envs: Any) -> Any:
     if hasattr(inner, "call") and all(inner.call("has_wrapper_attr", "action_masks")):
         return lambda: inner.call("action_masks")
     return getattr(envs, "action_masks", None) or getattr(inner, "action_masks", None)
+
+
+def info_of(info: Any, index: int) -> dict[str, Any]:
+    """One environment's part of a VectorEnv's `info`, without nested entries."""
+    flat = {k: x for k, x in info.items() if np.ndim(x) and not str(k).startswith("_")}
+    return {k: x[index] for k, x in flat.items() if f"_{k}" not in info or info[f"_{k}"][index]}
 
 
 class VectorShard:
@@ -59,6 +66,8 @@ class VectorShard:
             self._out[str(index)] = entry.pick(observation)
         reported = (np.asarray(info[key], bool) for key in SUCCESS_KEYS if key in info)
         self._out["success"] = next(reported, UNREPORTED)
+        for i in range(len(self._out)) if self._spec.logged else ():
+            self._out["info"][i] = read_fields(self._spec.logged, info_of(info, i))
         if self._spec.masked:
             masks = records.find_masks(observation, info, self._method)
             for i, ended in enumerate(self._out["flags"] & LAST):

@@ -81,7 +81,10 @@ class Dense(eqx.Module):
 def redraw(network: Any, scheme: str, key: jax.Array) -> Any:
     """Draws every dense layer anew. Only "fan_in" draws biases, and only "lecun" is not uniform."""
     layers, structure = jax.tree.flatten(network, lambda node: isinstance(node, Dense))
-    sizes = [leaf.size for leaf in jax.tree.leaves(layers)]
+    if not (
+        sizes := [x.size for x in jax.tree.leaves([x for x in layers if isinstance(x, Dense)])]
+    ):
+        return network
     numbers = jax.random.uniform(key, (sum(sizes),), jnp.float32, -1)  # One draw compiles faster.
     parts = iter(jnp.split(numbers, np.cumsum(sizes)[:-1]))
 
@@ -90,7 +93,9 @@ def redraw(network: Any, scheme: str, key: jax.Array) -> Any:
         network, lambda node: hasattr(node, "kernel") or isinstance(node, Dense)
     )
 
-    def drawn(layer: Dense, owner: Any) -> Dense:
+    def drawn(layer: Any, owner: Any) -> Any:
+        if not isinstance(layer, Dense):
+            return layer
         (inputs, outputs), weight, bias = layer.weight.shape, next(parts), next(parts)
         reached = outputs * getattr(owner, "kernel", 1) ** 2
         bound = (6 / (inputs + reached)) ** 0.5 if scheme == "xavier" else inputs**-0.5

@@ -1,10 +1,11 @@
 """Settings of the shared network parts, and how each observation entry is read."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from canter.errors import UsageError
-from canter.settings import Settings, setting
+from canter.imports import import_object
+from canter.settings import Code, Settings, setting
 
 if TYPE_CHECKING:
     from canter.spaces import Entry, EnvSpec
@@ -41,6 +42,9 @@ class ObservationSettings(Settings):
     )
     image_layout: Literal["auto", "channels_first", "channels_last", "flat"] = setting(
         "auto", "Where the channels of grids and images lie. Flat reads them as plain vectors."
+    )
+    encoder: Code | None = setting(
+        None, "Your own Equinox module from an observation to features. Auto: Canter's."
     )
 
     def sees_one_picture(self, spec: "EnvSpec") -> bool:
@@ -99,3 +103,16 @@ class NetworkSettings(ObservationSettings):
         super().__post_init__()
         if not 1 <= len(self.image_channels) <= 3:
             raise UsageError("image_channels (--image-channels) takes 1 to 3 numbers: 32 64 64.")
+
+
+def load_encoder(value: Any) -> Code | None:
+    """Imports it if it is text, so that has to come from the user and not from a policy file."""
+    code: Code | None = ObservationSettings.fields()["encoder"].convert(value)
+    if code is None or code.target is not None:
+        return code
+    if ":" not in code:
+        raise UsageError(
+            f"The encoder {str(code)!r} is your own code, which Canter cannot import by name. "
+            "Give --encoder my_module:name or, in Python, pass it again as encoder=."
+        )
+    return Code.of(import_object(code), code)

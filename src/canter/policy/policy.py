@@ -9,7 +9,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from canter.agents.algorithm import Algorithm
 from canter.agents.protocol import Actor, Agent, CandidateActor, OptionActor
 from canter.agents.registry import name_of
 from canter.envs.records import find_mask, find_masks, observation_problem
@@ -46,12 +45,12 @@ class Policy:
         self.name = name
         self.spec, self.origin, self.memory_size = agent.spec, origin, agent.memory_size
         self.num_envs: int = agent.settings.num_envs  # In training.
-        self._agent, self._actor = agent, jax.tree.map(np.array, actor)
+        self.agent, self.actor = agent, jax.tree.map(np.array, actor)
         self._rng = np.random.default_rng()
 
     @functools.cached_property
     def _flat(self) -> tuple[Any, list[Array]]:
-        leaves, structure = jax.tree.flatten((self._agent, self._actor))
+        leaves, structure = jax.tree.flatten((self.agent, self.actor))
         return structure, jax.device_put(leaves)
 
     def seed(self, seed: int) -> None:
@@ -67,12 +66,15 @@ class Policy:
         deterministic: bool = True,
     ) -> tuple[Any, Any]:
         """The action for one observation, and the memory to pass next. None starts an episode."""
+        rows = self.one_row(observation, memory, action_mask)
+        action, memory = self._act_for_user(rows, deterministic)
+        return action[0], None if memory is None else memory[0]
+
+    def one_row(self, observation: Any, memory: Any, action_mask: Any) -> tuple[Any, Any, Any]:
+        """The arguments of `act`, checked, as a batch of one in the agent's form."""
         entries = inputs.one_row(self.spec, observation, KIND)
         mask = find_mask(observation, {}) if action_mask is None else action_mask
-        action, memory = self._act_checked(
-            entries, None if mask is None else [mask], memory, deterministic
-        )
-        return action[0], None if memory is None else memory[0]
+        return self._checked(entries, None if mask is None else [mask], memory)
 
     def predict(
         self,
@@ -88,12 +90,10 @@ class Policy:
         if not observation_problem(self.spec, observation, batched=True):
             entries = [np.asarray(entry.pick(observation)) for entry in self.spec.observations]
             masks = find_masks(observation, {}) if action_masks is None else action_masks
-            return self._act_checked(entries, masks, state, deterministic)
+            return self._act_for_user(self._checked(entries, masks, state), deterministic)
         return self.act(observation, state, action_mask=action_masks, deterministic=deterministic)
 
-    def _act_checked(
-        self, entries: list[np.ndarray], masks: Any, memory: Any, deterministic: bool
-    ) -> tuple[Any, Any]:
+    def _checked(self, entries: list[np.ndarray], masks: Any, memory: Any) -> tuple[Any, Any, Any]:
         spec, count = self.spec, len(entries[0])
         observation, mask = inputs.checked_rows(spec, entries, masks)
         if mask is not None and spec.lacks_action(mask).any():
@@ -107,10 +107,11 @@ class Policy:
             memory = np.zeros((count, self.memory_size), np.float32)
         elif np.size(memory) != count * self.memory_size:
             raise UsageError(_WRONG_MEMORY)
-        memory = np.asarray(memory, np.float32).reshape(count, self.memory_size)
-        rng = None if deterministic else self._rng
-        action, memory = self.act_on_rows(observation, mask, memory, rng)
-        return spec.env_action(action), np.array(memory) if self.memory_size else None
+        return observation, mask, np.asarray(memory, np.float32).reshape(count, self.memory_size)
+
+    def _act_for_user(self, rows: tuple[Any, Any, Any], deterministic: bool) -> tuple[Any, Any]:
+        action, memory = self.act_on_rows(*rows, None if deterministic else self._rng)
+        return self.spec.env_action(action), np.array(memory) if self.memory_size else None
 
     def act_on_rows(
         self,
@@ -126,12 +127,12 @@ class Policy:
 
     @property
     def option_actor(self) -> OptionActor:
-        if not isinstance(self._actor, OptionActor):
+        if not isinstance(self.actor, OptionActor):
             raise UsageError(
-                f"A policy of {name_of(type(self._agent.settings))} has no options. "
+                f"A policy of {name_of(type(self.agent.settings))} has no options. "
                 "Train one with `canter train option-critic`."
             )
-        return self._actor
+        return self.actor
 
     def option(self, memory: Any) -> Any:
         """The option that took the action which came with `memory`. None before any action.
@@ -148,29 +149,29 @@ class Policy:
 
     def candidates(self, observation: Any) -> np.ndarray:
         """The actions that it chooses among here, each as the environment accepts it."""
-        if not isinstance(self._actor, CandidateActor):
+        if not isinstance(self.actor, CandidateActor):
             raise UsageError(
-                f"A policy of {name_of(type(self._agent.settings))} has no candidates. "
+                f"A policy of {name_of(type(self.agent.settings))} has no candidates. "
                 "Train one with `canter train aquadem`."
             )
         rows, _ = inputs.checked_rows(self.spec, inputs.one_row(self.spec, observation, KIND), None)
-        return self.spec.env_action(np.asarray(self._actor.candidates(rows))[0])
+        return self.spec.env_action(np.asarray(self.actor.candidates(rows))[0])
 
     def make_env(self) -> Any:
         """The Gymnasium environment that it was trained on, with the same preprocessing."""
         return EnvSource.from_untrusted(self.origin).make_gymnasium(self.origin["step"])
 
     def save(self, path: str | PathLike[str]) -> None:
-        files.write_part(path, KIND, self._agent, self._actor, name=self.name, origin=self.origin)
+        files.write_part(path, KIND, self.agent, self.actor, name=self.name, origin=self.origin)
 
     def __repr__(self) -> str:
-        algorithm, origin = name_of(type(self._agent.settings)), self.origin
+        algorithm, origin = name_of(type(self.agent.settings)), self.origin
         return f"<Policy: {algorithm} on {origin['env']} after {origin['step']:,} steps>"
 
 
-def read_policy(path: Path, algorithm: str | type[Algorithm] | None = None) -> Policy:
+def read_policy(path: Path, own: files.OwnCode) -> Policy:
     def pick(agent: Agent, state: Any, header: Mapping[str, Any]) -> Actor:
         return all_actors(agent, state)[header.get("name", MAIN)]
 
-    agent, actor, header = files.read_part(path, KIND, algorithm, pick)
+    agent, actor, header = files.read_part(path, KIND, own, pick)
     return Policy(agent, actor, header["origin"], header.get("name", MAIN))

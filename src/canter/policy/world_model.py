@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from canter.agents.algorithm import Algorithm
 from canter.agents.protocol import Agent, Simulator
 from canter.envs.records import find_mask
 from canter.errors import UsageError
@@ -128,11 +127,11 @@ class WorldModel:
         return f"<WorldModel of {self.origin['env']} after {self.origin['step']:,} steps>"
 
 
-def read_world_model(path: Path, algorithm: str | type[Algorithm] | None = None) -> WorldModel:
+def read_world_model(path: Path, own: files.OwnCode) -> WorldModel:
     def pick(agent: Agent, state: Any, _: Any) -> Simulator:
         if (simulator := agent.simulator(state)) is None:
             raise ValueError("its agent has no world model")
         return simulator
 
-    agent, simulator, header = files.read_part(path, KIND, algorithm, pick)
+    agent, simulator, header = files.read_part(path, KIND, own, pick)
     return WorldModel(agent, simulator, header["origin"])

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from canter.spaces import Binary, Box, Choice, EnvSpec
+from canter.spaces import Binary, Box, Choice, EnvSpec, Space
 
 _FORBIDDEN = -1e30  # Finite, so that probability times log-probability is zero and not NaN.
 
@@ -126,3 +126,13 @@ def draw_noise(spec: EnvSpec, key: jax.Array, batch_shape: tuple[int, ...]) -> j
         return jax.random.normal(key, shape, jnp.float32)
     draw = jax.random.logistic if isinstance(spec.action, Binary) else jax.random.gumbel
     return draw(key, shape, jnp.float32)
+
+
+def describe(choices: Distribution, space: Space) -> dict[str, jax.Array]:
+    """What a person would ask of it. A Gaussian's figures are in the environment's units."""
+    if isinstance(choices, Gaussian):
+        assert isinstance(space, Box)
+        return {"action_std": jnp.exp(choices.log_std) * space.radius[None]}
+    if isinstance(choices, Bernoulli):
+        return {"action_probabilities": jax.nn.sigmoid(choices.logits)}
+    return {"action_probabilities": jnp.exp(choices.log_probabilities())}

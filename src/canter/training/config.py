@@ -2,7 +2,7 @@
 
 import dataclasses
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -20,13 +20,17 @@ from canter.envs import atari
 from canter.envs.environment import Environment
 from canter.envs.source import FLAGS, EnvSource
 from canter.errors import UsageError, suggest
-from canter.settings import AUTO, flag, reject_unknown, show
+from canter.nets.settings import load_encoder
+from canter.policy.policy import Policy
+from canter.settings import AUTO, Code, flag, reject_unknown, show
 from canter.training.settings import FIXED_FOR_A_RUN, RunSettings
 
 FORMAT_VERSION = 1
 MAX_FILE_BYTES = 2**20
+POLICY_FROM_PYTHON = "<a policy given in Python>"
 ENV_KEYS = ("env", "env_args", "wrappers", "reward_from")
 _OTHER_KEYS = ("algorithm", "preset", "from_python", *ENV_KEYS)
+_BEFORE_THEY_EXISTED = {"reward_from": "", "log_info": [], "init": "", "encoder": AUTO}
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -56,10 +60,19 @@ class Config:
     source: EnvSource
     run: RunSettings
     episodes: Any = None  # Demonstrations that were given in Python.
+    init: Any = None  # A policy to start from that was given in Python.
 
     @classmethod
-    def merge(cls, stored: Mapping[str, Any], given: Mapping[str, Any]) -> Self:
-        """What is `given` beats what a file has `stored`, then the preset, then the defaults."""
+    def merge(
+        cls,
+        stored: Mapping[str, Any],
+        given: Mapping[str, Any],
+        inherit: Callable[[Any, type[Algorithm]], Mapping[str, Any]] | None = None,
+    ) -> Self:
+        """What is `given` beats what a file has `stored`, then the preset, then the defaults.
+
+        Just above those are the settings that `inherit` takes from `init`.
+        """
         given = {key: value for key, value in given.items() if value is not None}
         chosen = given.pop("algorithm", stored.get("algorithm"))
         if isinstance(chosen, Algorithm):
@@ -73,6 +86,9 @@ class Config:
         episodes = None
         if "demos" in given and not isinstance(given["demos"], str | PathLike):
             episodes, values["demos"] = given["demos"], FROM_PYTHON
+        init = values.get("init")
+        if isinstance(init, Policy):
+            values["init"] = POLICY_FROM_PYTHON
         reject_unknown(values, [*kind.fields(), *RunSettings.fields(), *_OTHER_KEYS], name_of(kind))
         source = EnvSource.from_text(stored, **{key: given.get(key) for key in ENV_KEYS})
         if (preset := values.get("preset")) is not None:
@@ -81,12 +97,19 @@ class Config:
                 raise UsageError(f"{name_of(kind)} has no preset {preset!r}. {hint}")
             on_atari = kind.presets[preset].get("on_atari", {}) if atari.is_game(source.env) else {}
             values = {**kind.presets[preset], **on_atari, **values}
+        if inherit and init:
+            values = {**inherit(init, kind), **values}
+            if not isinstance(init, Policy):  # So that it resumes from any folder.
+                values["init"] = str(Path(init).expanduser().absolute())
+        if "encoder" in values:
+            values["encoder"] = load_encoder(values["encoder"])
         source, values = source.with_preprocessing(values), {**kind.run_defaults, **values}
         return cls(
             kind(**{name: values[name] for name in kind.fields() if name in values}),
             source,
             RunSettings(**{name: values[name] for name in RunSettings.fields() if name in values}),
             episodes,
+            init if isinstance(init, Policy) else None,
         )
 
     def resolve(self, environment: Environment) -> Self:
@@ -100,11 +123,11 @@ class Config:
                 )
             algorithm = algorithm.replace(num_envs=count)
         log_every = min(max(steps // 50, 1), 200_000)
-        return dataclasses.replace(
-            self,
-            algorithm=algorithm.resolve(environment.spec, steps),
-            run=self.run.fill(log_every=log_every),
-        )
+        run = self.run.fill(log_every=log_every)
+        if run.stop_at_return is not None and not run.eval_every:
+            run = run.replace(eval_every=max(steps // 20, 1))
+        algorithm = algorithm.resolve(environment.spec, steps)
+        return dataclasses.replace(self, algorithm=algorithm, run=run)
 
     def with_demos(self, environment: Environment) -> tuple[Self, Demos | None]:
         """Reads and checks them, if the resolved algorithm wants any."""
@@ -137,6 +160,7 @@ class Config:
         """Plain data, as in `config.toml`."""
 
         def plain(value: Any) -> Any:
+            value = str(value) if isinstance(value, Code) else value
             return AUTO if value is None else list(value) if isinstance(value, tuple) else value
 
         settings = self.run.values() | self.algorithm.values()
@@ -156,11 +180,12 @@ class Config:
         free |= RunSettings.fields().keys() - FIXED_FOR_A_RUN
         lines = []
         for name, new in self.values().items():
-            old = earlier.get(name, "" if name == "reward_from" else new)
+            old = earlier.get(name, _BEFORE_THEY_EXISTED.get(name, new))
             # A file cannot hold a Python object, so there is nothing to compare it with.
             unknown = name in earlier.get("from_python", ()) or (
                 name == "env" and not isinstance(self.source.env, str)
             )
+            unknown |= name == "encoder" and AUTO not in (old, new)
             if new == old or unknown or name == "from_python":
                 continue
             if name not in free:

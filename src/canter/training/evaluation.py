@@ -4,11 +4,12 @@ import contextlib
 import threading
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from canter import devices
+from canter.envs import info
 from canter.envs.environment import Environment, GymnasiumEnvironment, open_environment
 from canter.envs.protocol import UNREPORTED, EpisodeSeeds
 from canter.envs.records import EMPTY_MASK
@@ -16,7 +17,7 @@ from canter.envs.source import EnvSource
 from canter.errors import UsageError
 from canter.policy.policy import Policy
 from canter.rows import TimeStep
-from canter.spaces import EnvSpec
+from canter.spaces import EnvSpec, InfoField
 from canter.training.settings import EvaluationSettings, RunSettings
 
 DEFAULT_MAX_STEPS = 30_000
@@ -31,15 +32,44 @@ class Evaluation:
     returns: np.ndarray
     lengths: np.ndarray
     successes: np.ndarray | None  # Where `info` has `success` or `is_success`.
+    info: dict[str, np.ndarray] = field(default_factory=dict)  # NaN where an episode lacks one.
+    against: "Evaluation | None" = None  # Another policy's, on the same episodes.
 
     @property
     def mean_return(self) -> float:
         return float(self.returns.mean())
 
+    @property
+    def info_means(self) -> dict[str, float | None]:
+        known = {name: values[~np.isnan(values)] for name, values in self.info.items()}
+        return {name: float(x.mean()) if len(x) else None for name, x in known.items()}
+
+    @property
+    def difference(self) -> float:
+        """How much higher the return is than that of `against`, on average."""
+        return float(self._differences.mean())
+
+    @property
+    def difference_interval(self) -> tuple[float, float] | None:
+        """Its 95% confidence interval, by Student's t over the pairs. One episode has none."""
+        from scipy.special import stdtrit
+
+        if (count := len(self._differences)) < 2:
+            return None
+        reach = float(stdtrit(count - 1, 0.975) * self._differences.std(ddof=1) / count**0.5)
+        return self.difference - reach, self.difference + reach
+
+    @property
+    def _differences(self) -> np.ndarray:
+        if self.against is None:
+            raise UsageError("This evaluation has nothing to differ from. Pass against=.")
+        return self.returns - self.against.returns
+
     def __str__(self) -> str:
         text = f"return {self.mean_return:.5g} ± {self.returns.std():.3g}"
         text += f", length {self.lengths.mean():.5g}"
         text += "" if self.successes is None else f", success {self.successes.mean():.0%}"
+        text += "".join(f", {k} {x:.4g}" for k, x in self.info_means.items() if x is not None)
         return f"{text} over {len(self.returns)} episodes"
 
 
@@ -57,10 +87,39 @@ def environment_for(policies: Sequence[Policy], source: EnvSource) -> Environmen
     return environment
 
 
+def fields_to_report(policy: object, settings: EvaluationSettings) -> tuple[InfoField, ...]:
+    """Another environment may lack those that were logged in training."""
+    if settings.log_info is not None:
+        return info.parse_fields(settings.log_info)
+    logged = policy.origin.get("log_info", ()) if isinstance(policy, Policy) else ()
+    return info.parse_fields(RunSettings.fields()["log_info"].convert(logged), rare=True)
+
+
+def step_limit(environment: Environment, settings: EvaluationSettings) -> int:
+    return settings.max_steps or max(int(environment.episode_limit or 0), DEFAULT_MAX_STEPS)
+
+
+def conclude(result: Evaluation, cut: int, limit: int, settings: EvaluationSettings) -> Evaluation:
+    """Checks an evaluation in which `cut` episodes did not end."""
+    if not np.isfinite(result.returns).all():
+        raise UsageError(
+            "In evaluation, the environment gave a NaN or infinite reward. Correct it."
+        )
+    if cut and not settings.max_steps:
+        warnings.warn(
+            f"{cut} of {settings.episodes} evaluation episodes had not ended after {limit:,} "
+            "steps, and were cut there. Give the environment a time limit, or evaluate with "
+            "--max-steps.",
+            stacklevel=5,
+        )
+    return result
+
+
 def evaluate_policies(
     policies: Sequence[Policy], source: EnvSource, settings: EvaluationSettings
 ) -> list[Evaluation]:
     environment = environment_for(policies, source)
+    environment.log(fields_to_report(policies[0], settings))
     with contextlib.closing(Evaluator(environment, policies, settings)) as evaluator:
         return [evaluator.play(policy) for policy in policies]
 
@@ -82,8 +141,7 @@ class Evaluator:
         workers = environment.choose_workers(wanted, width, steps, devices.core_count())
         self._batch = environment.batch(width, EpisodeSeeds(settings.seed, "evaluation"), workers)
         self._spec, self._width, self._settings = environment.spec, width, settings
-        longest = max(int(environment.episode_limit or 0), DEFAULT_MAX_STEPS)
-        self._limit = settings.max_steps or longest
+        self._limit = step_limit(environment, settings)
 
     def close(self) -> None:
         self._batch.close()
@@ -99,6 +157,7 @@ class Evaluator:
         settings, total = self._settings, self._settings.episodes
         returns, lengths = np.zeros(total + width), np.zeros(total + width, int)
         successes, cut = np.full(total + width, UNREPORTED), 0
+        logged = np.tile(info.blank(spec.logged), (total + width, 1))
         rng = None if settings.deterministic else np.random.default_rng(settings.seed)
         for start in range(0, total, width):
             wave = slice(start, start + width)
@@ -118,25 +177,17 @@ class Evaluator:
                 successes[wave] = np.maximum(
                     successes[wave], np.where(playing, success, UNREPORTED)
                 )
+                if rows.info is not None:
+                    new = np.where(playing[:, None], rows.info, np.nan)
+                    logged[wave] = info.fold(spec.logged, logged[wave], new)
                 playing &= ~rows.last
                 if not playing.any():
                     break
             cut += int(playing.sum())
-        if not np.isfinite(returns).all():
-            raise UsageError(
-                "In evaluation, the environment gave a NaN or infinite reward. Correct it."
-            )
-        if cut and not settings.max_steps:
-            warnings.warn(
-                f"{cut} of {total} evaluation episodes had not ended after {limit:,} steps, and "
-                "were cut there. Give the environment a time limit, or evaluate with "
-                "--max-steps.",
-                stacklevel=4,
-            )
-        reported = (successes != UNREPORTED).any()
-        return Evaluation(
-            returns[:total], lengths[:total], successes[:total] > 0 if reported else None
-        )
+        succeeded = successes[:total] > 0 if (successes != UNREPORTED).any() else None
+        fields = {field.column: logged[:total, k] for k, field in enumerate(spec.logged)}
+        result = Evaluation(returns[:total], lengths[:total], succeeded, fields)
+        return conclude(result, cut, limit, settings)
 
 
 def _checked(spec: EnvSpec, rows: TimeStep, playing: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -1,39 +1,46 @@
 """Starts a run or continues one."""
 
+import dataclasses
 import threading
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from canter.demos.loading import fingerprint
 from canter.envs.environment import open_environment
+from canter.envs.info import parse_fields
 from canter.errors import Interrupted, UsageError
 from canter.spaces import EnvSpec
 from canter.training import directory
 from canter.training.checkpoint import read_summary
 from canter.training.config import Config, read_toml
+from canter.training.loggers import Loggers, check_installed
 from canter.training.plan import DEMOS_HASH, Plan, headline, make_plan
 from canter.training.progress import Progress
 from canter.training.seed import Callback
-from canter.training.seeds import stop_on_signals, train_seeds
+from canter.training.seeds import share_time, stop_on_signals, train_seeds
+from canter.training.warm_start import WarmStart
 
 
 def start(
     config: Config, out: Path | None, progress: Progress, callback: Callback | None
 ) -> tuple[Path, Config]:
+    began = time.perf_counter()
     if out:
         directory.check_unused(out)
     with stop_on_signals() as stop:
-        plan = _prepare(config, progress)
+        plan = _prepare(config, progress, None, True)
         run = out or directory.fresh_path(config.values()["algorithm"], config.source.name)
         with directory.claim(run):
-            _train(plan, run, {}, progress, stop, callback)
+            _train(plan, run, {}, progress, stop, callback, began)
     return run, plan.config
 
 
 def carry_on(
     run: Path, changes: Mapping[str, Any], progress: Progress, callback: Callback | None
 ) -> tuple[Path, Config]:
+    began = time.perf_counter()
     directory.check_is_run(run)
     with directory.exclusive(run):
         if changes.get("preset"):
@@ -60,13 +67,19 @@ def carry_on(
                     )
         progress.show(*notes)
         with stop_on_signals() as stop:
-            plan = _prepare(config, progress, trained)
-            _train(plan, run, steps, progress, stop, callback)
+            plan = _prepare(config, progress, trained, len(steps) < config.run.seeds)
+            _train(plan, run, steps, progress, stop, callback, began)
     return run, plan.config
 
 
-def _prepare(config: Config, progress: Progress, saved: Mapping[str, Any] | None = None) -> Plan:
-    """Checks and compiles everything, and writes nothing. `saved` is a checkpoint's header."""
+def _prepare(
+    config: Config, progress: Progress, saved: Mapping[str, Any] | None, begins: bool
+) -> Plan:
+    """Checks and compiles everything, and writes nothing.
+
+    `saved` is a checkpoint's header, and `begins` says that some seed has none.
+    """
+    check_installed(config.run.loggers)
     trained_on = EnvSpec.from_json(saved["spec"]) if saved else None
     environment = open_environment(config.source, config.run.observation_keys)
     if config.run.end_on_life_loss:
@@ -74,14 +87,16 @@ def _prepare(config: Config, progress: Progress, saved: Mapping[str, Any] | None
     if trained_on and trained_on != environment.spec:
         reason = trained_on.difference(environment.spec) or "its spaces or masks differ"
         raise UsageError(f"This run does not fit the environment: {reason}. Use the original.")
+    environment.log(parse_fields(config.run.log_info, rare=saved is not None))
     config, demos = config.resolve(environment).with_demos(environment)
     if saved and saved["config"].get(DEMOS_HASH) != (demos and fingerprint(demos)):
         raise UsageError(
             "These are not the demonstrations that the run began with. Name those with --demos, "
             "or start a new run."
         )
+    start = WarmStart(config, environment.spec) if begins and config.run.init else None
     progress.show(headline(config))
-    return make_plan(config, environment, demos)
+    return dataclasses.replace(make_plan(config, environment, demos), start=start)
 
 
 def _train(
@@ -91,6 +106,7 @@ def _train(
     progress: Progress,
     stop: threading.Event,
     callback: Callback | None,
+    began: float,
 ) -> None:
     settings = plan.config.run
     plan.config.write(run / directory.CONFIG)
@@ -98,9 +114,12 @@ def _train(
     progress.expect(
         settings.steps, {seed: steps_taken.get(seed, 0) for seed in settings.seed_range}
     )
+    loggers = Loggers(settings.loggers, plan.config.values(), progress.say)
     try:
-        train_seeds(plan, run, progress, stop, callback)
+        deadlines = share_time(plan, steps_taken, began)
+        train_seeds(plan, run, progress, stop, callback, deadlines, loggers)
     finally:
+        loggers.close()
         progress.clear()
     if stop.is_set():
         raise Interrupted(f"Interrupted and saved. Continue with: canter resume {run}")

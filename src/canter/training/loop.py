@@ -57,6 +57,7 @@ class Trace(NamedTuple):
     flags: Array  # [capacity, T, N]
     metrics: Array  # [capacity, 2, MAX_METRICS]: totals, and the counts that divide them.
     names: dict[str, None]  # The metrics' names, in order.
+    info: Array = None  # [capacity, T, N, fields], if any are logged.
 
 
 def _key(seed: Array, purpose: int, clock: Array | int = 0) -> Array:
@@ -82,8 +83,8 @@ def initial_state(stepper: Stepper, agent: Agent, seed: Array, demos: Any) -> Ru
 
 def collect(
     stepper: Stepper, agent: Agent, state: RunState, orders: Orders, progress: Array
-) -> tuple[Any, Array, Rollout]:
-    """One rollout, and the environments' state and the memory after it."""
+) -> tuple[Any, Array, Rollout, Array]:
+    """The environments' state and the memory after a rollout, itself, and its logged fields."""
     ticks, count = agent.rollout_length, agent.env_count
     noise = agent.noise(_key(orders.seed, _ACT, state.updates), (ticks, count))
     step_key = _key(orders.seed, _STEP, state.updates)
@@ -95,12 +96,13 @@ def collect(
         action = action.astype(agent.spec.action_dtype).reshape(count, agent.spec.action_size)
         memory = jnp.where(rows.last[:, None], 0.0, memory)
         env, rows = stepper.step(env, rows.last, action, drawn[1])
-        return (env, rows, memory), (rows, action, extras)
+        info, rows = rows.info, rows._replace(info=None)
+        return (env, rows, memory), (rows, action, extras, info)
 
     start = (env, state.rows, state.memory)
-    (env, _, memory), (rows, action, extras) = lax.scan(tick, start, (noise, inputs), ticks)
+    (env, _, memory), (rows, action, extras, info) = lax.scan(tick, start, (noise, inputs), ticks)
     rows = jax.tree.map(lambda old, new: jnp.concatenate([old[None], new]), state.rows, rows)
-    return env, memory, Rollout(rows, action, extras, state.memory)
+    return env, memory, Rollout(rows, action, extras, state.memory), info
 
 
 def _flags(spec: EnvSpec, rows: TimeStep) -> Array:
@@ -115,7 +117,7 @@ def _flags(spec: EnvSpec, rows: TimeStep) -> Array:
 
 
 def trace_capacity(agent: Agent) -> int:
-    rows = agent.rollout_length * agent.env_count
+    rows = agent.rollout_length * agent.env_count * (1 + len(agent.spec.logged) // 8)
     return int(min(MAX_UPDATES, max(1, TRACE_ROWS // rows)))
 
 
@@ -130,6 +132,7 @@ class _Update(NamedTuple):
     steps: Array = 1  # What it takes from the budget.
     rewards: Array = np.zeros((1, 1), np.float32)  # Without environments, one endless episode.
     flags: Array = np.zeros((1, 1), np.uint8)
+    info: Array = None
 
 
 def run_chunk(
@@ -146,7 +149,7 @@ def run_chunk(
             return _Update(_advance(state._replace(agent=learned), 1), metrics)
         gather = functools.partial(collect, stepper, agent, state, orders, progress)
         # Lanes that need no host repeat the rollout, which is quicker than passing it on.
-        env, memory, rollout = lanes.side_by_side(gather)[0] if stepper.on_host else gather()
+        env, memory, rollout, info = lanes.side_by_side(gather)[0] if stepper.on_host else gather()
         clipped = jnp.clip(rollout.rows.reward, -orders.reward_limit, orders.reward_limit)
         seen = rollout._replace(rows=rollout.rows._replace(reward=clipped))
         learned, metrics = agent.learn(state.agent, seen, context)
@@ -155,9 +158,10 @@ def run_chunk(
             jax.tree.map(lambda x, k=k: x[k], rollout.rows) for k in (slice(1, None), -1)
         )
         state = _advance(state._replace(agent=learned, env=env, rows=latest, memory=memory), real)
-        return _Update(state, metrics, real, new.reward, _flags(agent.spec, new))
+        return _Update(state, metrics, real, new.reward, _flags(agent.spec, new), info)
 
-    return _repeat(update, (agent.rollout_length, agent.env_count), state, agent, orders)
+    fields = 0 if agent.settings.offline else len(agent.spec.logged)
+    return _repeat(update, (agent.rollout_length, agent.env_count), fields, state, agent, orders)
 
 
 def pretrain_chunk(
@@ -172,7 +176,7 @@ def pretrain_chunk(
         learned, metrics = agent.pretrain(state.agent, context)
         return _Update(state._replace(agent=learned), metrics)
 
-    return _repeat(update, (1, 1), state, agent, orders)
+    return _repeat(update, (1, 1), 0, state, agent, orders)
 
 
 def _advance(state: RunState, steps: Array) -> RunState:
@@ -185,6 +189,7 @@ def _advance(state: RunState, steps: Array) -> RunState:
 def _repeat(
     update: Callable[[RunState, Array], _Update],
     rows: tuple[int, int],
+    fields: int,
     state: RunState,
     agent: Agent,
     orders: Orders,
@@ -195,17 +200,20 @@ def _repeat(
 
     def body(carry: Any) -> Any:
         state, trace, taken, _ = carry
-        state, metrics, steps, rewards, flags = update(state, taken)
+        state, metrics, steps, rewards, flags, info = update(state, taken)
         names.update(dict.fromkeys(sorted(metrics)))
         if len(names) > MAX_METRICS:
             raise UsageError(f"An agent may report {MAX_METRICS} metrics, not {len(names)}.")
         tallies = [x if isinstance(x := metrics[name], Tally) else (x, 1) for name in names]
         values = jnp.array(tallies, jnp.float32).reshape(-1, 2).T
         values = jnp.pad(values, ((0, 0), (0, MAX_METRICS - len(names))))
-        tables = zip(trace[1:4], (rewards, flags, values), strict=True)
-        filled = [lax.dynamic_update_index_in_dim(a, b, trace.updates, 0) for a, b in tables]
+        *filled, info = jax.tree.map(
+            lambda table, new: lax.dynamic_update_index_in_dim(table, new, trace.updates, 0),
+            (*trace[1:4], trace.info),
+            (rewards, flags, values, info),
+        )
         sound = (jnp.isfinite(rewards) & (flags < BAD_OBSERVATION)).all()
-        trace = Trace._make((trace.updates + 1, *filled, {}))
+        trace = Trace._make((trace.updates + 1, *filled, {}, info))
         return state, trace, taken + steps, sound & jnp.isfinite(values).all()
 
     def goes_on(carry: Any) -> Array:
@@ -214,8 +222,8 @@ def _repeat(
         return sound & same_pace & (taken < orders.steps) & (trace.updates < orders.updates)
 
     metrics = jnp.zeros((shape[0], 2, MAX_METRICS), jnp.float32)
-    empty = Trace(
-        jnp.int32(0), jnp.zeros(shape, jnp.float32), jnp.zeros(shape, jnp.uint8), metrics, {}
-    )
+    rewards, flags = jnp.zeros(shape, jnp.float32), jnp.zeros(shape, jnp.uint8)
+    info = jnp.zeros((*shape, fields), jnp.float32) if fields else None
+    empty = Trace(jnp.int32(0), rewards, flags, metrics, {}, info)
     state, trace, _, _ = lax.while_loop(goes_on, body, (state, empty, jnp.int32(0), True))
     return state, trace._replace(names=names)

@@ -1,6 +1,7 @@
 """How a run will use this machine. Beyond `Lanes.add_up`'s rounding, none of it changes results."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,6 +48,7 @@ class Plan:
     lanes: Lanes
     workers: int  # For each of those seeds.
     demos: Demos | None
+    start: Callable[[Any, int], Any] | None = None  # Fills a seed's new agent state from `init`.
 
     @functools.cached_property
     def facts(self) -> dict[str, Any]:
@@ -81,6 +83,8 @@ class Plan:
             "devices": f"{cores if devices.on_cpu() else device.device_kind}; {sharing}",
             "memory": f"{_size(self.bytes)} for training, beside {_size(process)} for the program",
         }
+        if self.start:
+            lines["starts from"] = str(self.start)
         if self.demos:
             episodes = self.demos.layout.size - (steps := len(self.demos.steps))
             lines["demos"] = f"{_count(episodes, 'episode')}, {_count(steps, 'step')}"

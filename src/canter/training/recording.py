@@ -1,9 +1,7 @@
-"""Plays episodes through Gymnasium's API, and keeps all that the environment gave."""
+"""Keeps all that the environment gave in a player's episodes."""
 
 import contextlib
-import copy
-import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,21 +9,12 @@ from typing import Any
 import jax
 import numpy as np
 from gymnasium import spaces
-from gymnasium.vector import VectorEnv
 
 from canter.demos.writing import Episode, write_episodes
-from canter.envs import records
 from canter.envs.environment import Environment
-from canter.envs.protocol import EpisodeSeeds
-from canter.errors import UsageError
-from canter.policy.inputs import one_action
-from canter.policy.policy import Policy
-from canter.spaces import MASK_KEY, EnvSpec
-from canter.training.evaluation import DEFAULT_MAX_STEPS
+from canter.spaces import MASK_KEY
+from canter.training.playing import Game
 from canter.training.settings import EvaluationSettings
-
-RANDOM = "random"
-Player = Callable[[Any, Any, Any], tuple[Any, Any]]  # Observation, memory, mask to action, memory.
 
 
 @dataclass(frozen=True)
@@ -53,79 +42,31 @@ def _copy(space: Any, value: Any) -> Any:
     return np.array(value)
 
 
-def _player(policy: Any, spec: EnvSpec, space: Any, settings: EvaluationSettings) -> Player:
-    if isinstance(policy, Policy):
-        policy = copy.copy(policy)
-        policy.seed(settings.seed)
-        return lambda observation, memory, mask: policy.act(
-            observation, memory, action_mask=mask, deterministic=settings.deterministic
-        )
-    if policy == RANDOM:
-        space.seed(settings.seed)
-        rng, edges = np.random.default_rng(settings.seed), np.cumsum(spec.mask_parts)[:-1]
-
-        def legal(mask: np.ndarray) -> Any:
-            parts = [rng.choice(np.flatnonzero(part)) for part in np.split(mask, edges)]
-            return spec.env_action(np.array(parts))
-
-        return lambda _, memory, mask: (space.sample() if mask is None else legal(mask), memory)
-    takes_mask = spec.masked and len(inspect.signature(policy).parameters) > 1
-
-    def own(observation: Any, memory: Any, mask: Any) -> tuple[Any, Any]:
-        action = policy(observation, mask) if takes_mask else policy(observation)
-        one_action(spec, action)  # Checks it.
-        return action, memory
-
-    return own
-
-
-def _play(env: Any, spec: EnvSpec, player: Player, seed: int, limit: int) -> Episode:
-    space, method = _numeric(env.observation_space), records.mask_method(env)
-    (observation, info), memory, over = env.reset(seed=seed), None, False
-    seen: list[Any] = []
-    steps: list[Any] = []
-    while True:
-        mask = None
-        if spec.masked:
-            found = (
-                np.ones(spec.mask_size) if over else records.find_mask(observation, info, method)
-            )
-            mask = spec.flat_mask(found).copy()
-        seen.append((_copy(space, observation), {MASK_KEY: mask} if spec.masked else {}))
-        if over:
-            break
-        action, memory = player(observation, memory, mask)
-        action = np.array(action, spec.action.dtype).reshape(spec.action.shape)
-        observation, reward, ended, cut, info = result = env.step(action.copy()[()])
-        records.check_step(spec, result)
-        cut = bool(cut) or (len(steps) + 1 >= limit and not ended)
-        steps.append((action, np.float64(reward).item(), bool(ended), cut))
-        over = bool(ended) or cut
+def _episode(game: Game, number: int) -> Episode:
+    space, seen, steps = _numeric(game.env.observation_space), [], []
+    for moment in game.episode(number):
+        masks = {} if moment.mask is None else {MASK_KEY: moment.mask}
+        seen.append((_copy(space, moment.observation), masks))
+        steps.append((moment.action, moment.reward, moment.terminated, moment.truncated))
     observations, infos = jax.tree.map(lambda *x: np.stack(x), *seen)
     names = ("actions", "rewards", "terminations", "truncations")
-    columns = dict(zip(names, map(np.array, zip(*steps, strict=True)), strict=True))
-    return {"observations": observations, "infos": infos, "seed": seed, **columns}
+    columns = dict(zip(names, map(np.array, zip(*steps[1:], strict=True)), strict=True))
+    return {"observations": observations, "infos": infos, "seed": game.seeds(number), **columns}
 
 
 def record_episodes(
     policy: Any, environment: Environment, settings: EvaluationSettings, out: Path
 ) -> Recording:
-    """`policy` is a `Policy`, `RANDOM` or a function."""
-    step = policy.origin["step"] if isinstance(policy, Policy) else 0
-    with contextlib.closing(environment.source.make_gymnasium(step)) as env:
-        if isinstance(env, VectorEnv):
-            raise UsageError("`record` plays one environment. Pass a function that makes one.")
-        spec, seeds = environment.spec, EpisodeSeeds(settings.seed, "evaluation")
-        player = _player(policy, spec, copy.deepcopy(env.action_space), settings)
-        limit = settings.max_steps or max(environment.episode_limit or 0, DEFAULT_MAX_STEPS)
-        returns, lengths = [], []
+    returns, lengths = [], []
+    with contextlib.closing(Game(policy, environment, settings)) as game:
 
         def episodes() -> Iterator[Episode]:
             for number in range(settings.episodes):
-                episode = _play(env, spec, player, seeds(number), limit)
+                episode = _episode(game, number)
                 returns.append(episode["rewards"].sum())
                 lengths.append(len(episode["rewards"]))
                 yield episode
 
+        env = game.env
         write_episodes(out, episodes(), (_numeric(env.observation_space), env.action_space))
     return Recording(out, np.array(returns), np.array(lengths))

@@ -12,7 +12,7 @@ from canter.policy.policy import MAIN, Policy
 from canter.training import directory
 from canter.training.evaluation import Evaluator
 from canter.training.ledger import Ledger
-from canter.training.logs import Logs
+from canter.training.logs import Logs, with_info
 from canter.training.plan import Plan
 
 
@@ -35,10 +35,16 @@ class Scoring:
             return 0 if self._settings.eval_at_start else every
         return (latest // every + 1) * every
 
+    @property
+    def reached(self) -> bool:
+        """Whether `stop_at_return` was met. Another budget or target lets the seed go on."""
+        return self._ledger.reached == [self._settings.steps, self._settings.stop_at_return]
+
     def evaluate(self, policies: Mapping[str, Policy], stop: threading.Event) -> None:
         ledger = self._ledger
         row: dict[str, Any] = {"step": ledger.step}
         timing = dict(row)
+        logged: dict[str, Any] = {}
         evaluator = Evaluator(
             self._plan.environment, [*policies.values()], self._settings.evaluation
         )
@@ -57,9 +63,12 @@ class Scoring:
                     capped = min(1.0, score)
                     columns.update(human_normalized=score, capped=capped, human_gap=1 - capped)
                 row |= {prefix(name) + column: value for column, value in columns.items()}
-        self._logs.add_row("evals", row)
+                logged |= {prefix(name) + key: x for key, x in result.info_means.items()}
+        self._logs.add_row("evals", with_info(row, logged))
         self._logs.add_row("eval_timing", timing)
         ledger.evaluated_step = ledger.step
         if ledger.best_return is None or row["return"] >= ledger.best_return:
             ledger.best_return = row["return"]
             policies[MAIN].save(self._folder / directory.policy_file("best"))
+        if (target := self._settings.stop_at_return) is not None and row["return"] >= target:
+            ledger.reached = [self._settings.steps, target]

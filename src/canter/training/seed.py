@@ -1,6 +1,7 @@
 """Trains one seed: compiled chunks, and between them logs, checkpoints and stops."""
 
 import contextlib
+import copy
 import threading
 import time
 from collections.abc import Callable
@@ -19,7 +20,8 @@ from canter.training import directory, faults
 from canter.training.blocks import LARGE_BYTES, Blocks
 from canter.training.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from canter.training.ledger import Ledger
-from canter.training.logs import Logs
+from canter.training.loggers import Loggers
+from canter.training.logs import Logs, with_info
 from canter.training.loop import Orders, RunState, Trace, has_begun, trace_capacity
 from canter.training.plan import Plan
 from canter.training.progress import Progress
@@ -40,10 +42,17 @@ def train_seed(
     progress: Progress,
     stop: threading.Event,
     callback: Callback | None,
+    deadline: float,
+    loggers: Loggers,
 ) -> None:
-    """Continues from the seed's checkpoint, if it has one, until the budget or a stop."""
+    """Continues from the seed's checkpoint, if it has one, until the budget or a stop.
+
+    After the `deadline`, by `time.perf_counter`, it begins no more than a first chunk.
+    """
     with contextlib.closing(plan.batch(seed)) as batch:
-        _Trainer(plan, directory.seed_folder(run, seed), seed, batch, progress).run(stop, callback)
+        trainer = _Trainer(plan, directory.seed_folder(run, seed), seed, batch, progress)
+        with loggers.following(trainer.folder):
+            trainer.run(stop, callback, deadline)
 
 
 class _Trainer:
@@ -54,16 +63,20 @@ class _Trainer:
         self.batch, self.progress = batch, progress
         agent = jax.tree.map(np.float32, plan.agent)
         saved = read_checkpoint(folder, progress.say)
-        folder.mkdir(exist_ok=True)
         if saved:
             self.ledger = Ledger(**saved.ledger)
             state = self._restore(saved)
         else:
             self.ledger = Ledger.empty(agent.settings.num_envs)
             state = plan.program.init(agent, np.int32(seed), plan.demos)
+            state = state._replace(agent=plan.start(state.agent, seed)) if plan.start else state
             self.ledger.pretraining = Ledger.empty(1) if plan.program.pretrain else None
         self.state, self.agent = jax.tree.map(self._place, (state, agent))
-        self.logs = Logs(folder, saved.log_sizes if saved else {}, plan.config.source.env)
+        self.fields = () if agent.settings.offline else agent.spec.logged
+        self.columns = [field.column for field in self.fields]
+        folder.mkdir(exist_ok=True)
+        sizes = saved.log_sizes if saved else {}
+        self.logs = Logs(folder, sizes, plan.config.source.env, self.columns)
         self.scoring = Scoring(plan, folder, self.ledger, self.logs)
         self.save_after, self.saved_ledger = plan.config.run.checkpoint_every, self.ledger.to_json()
         for path in self.logs.shortened:
@@ -94,7 +107,7 @@ class _Trainer:
             )
         return state._replace(rows=rows._replace(last=rows.last | lost))
 
-    def run(self, stop: threading.Event, callback: Callback | None) -> None:
+    def run(self, stop: threading.Event, callback: Callback | None, deadline: float) -> None:
         settings, ledger = self.plan.config.run, self.ledger
         assert settings.log_every
         self.progress.begin(self.seed, ledger.step)
@@ -104,11 +117,14 @@ class _Trainer:
         fragile = self.plan.environment.may_die and not note
         size = sum(leaf.nbytes for leaf in jax.tree.leaves(self.state))
         if self.plan.program.pretrain and not ledger.step:
-            self._pretrain(stop)
+            halted = not self._pretrain(stop, deadline)
             self.progress.begin(self.seed, 0)
-        self._evaluate_if_due(stop)
+        if not halted:
+            self._evaluate_if_due(stop)
         saved_at = clock = time.perf_counter()
-        while ledger.step < settings.steps and not (halted or stop.is_set()):
+        while ledger.step < settings.steps and not (
+            halted or stop.is_set() or self.scoring.reached
+        ):
             next_row = (ledger.logged_step // settings.log_every + 1) * settings.log_every
             next_row = min(next_row, settings.steps)
             before = self._snapshot() if fragile and size <= COPIED_BYTES else None
@@ -123,7 +139,7 @@ class _Trainer:
                 self.state, envs = before
                 self._save(envs)
                 return
-            episodes = ledger.add(trace)
+            episodes = ledger.add(trace, self.fields)
             self.logs.add_episodes(episodes)
             self.progress.advance(self.seed, ledger.step, episodes.returns, note)
             elapsed = time.perf_counter() - clock
@@ -133,7 +149,7 @@ class _Trainer:
                 fitting = 1
             updates = self._within_trace(fitting)
             if ledger.step >= next_row:
-                row = self._log()
+                row = self._log(ledger)
                 if callback:
                     policy = self._policies()[MAIN]
                     halted = callback(self.seed, ledger.step, row, policy) in (True,)
@@ -141,14 +157,28 @@ class _Trainer:
             if clock - saved_at >= self.save_after:
                 self._save()
                 saved_at = time.perf_counter()
+            halted |= time.perf_counter() > deadline
         if ledger.to_json() != self.saved_ledger:
             self._save()
         else:  # A kill may have come between the checkpoint and its policy.
             self._save_policies(self._policies())
         self.progress.end(self.seed)
+        if ledger.step < settings.steps and not stop.is_set():
+            self._end_early(deadline)
 
-    def _pretrain(self, stop: threading.Event) -> None:
-        """Its gradient steps have a ledger and a log of their own."""
+    def _end_early(self, deadline: float) -> None:
+        if self.ledger.step > self.ledger.logged_step:
+            self._log(copy.deepcopy(self.ledger))  # After the checkpoint, so resuming drops it.
+        resume = f"canter resume {self.folder.parent}"
+        if self.scoring.reached:
+            why = f"it reached a return of {self.plan.config.run.stop_at_return:g}"
+            resume += " --stop-at-return none"
+        else:
+            why = "its time is up" if time.perf_counter() > deadline else "the callback said so"
+        self.progress.show(f"seed {self.seed} ends early, as {why}. To go on: {resume}")
+
+    def _pretrain(self, stop: threading.Event, deadline: float) -> bool:
+        """Its gradient steps have a ledger and a log of their own. Returns whether it ended."""
         ledger, total = self.ledger.pretraining, self.plan.agent.pretrain_steps or 0
         period, updates = -(-total // PRETRAINING_ROWS), 1
         saved_at = time.perf_counter()
@@ -165,8 +195,11 @@ class _Trainer:
             if started + elapsed - saved_at >= self.save_after:
                 self._save()
                 saved_at = time.perf_counter()
+            if time.perf_counter() > deadline:
+                break
         if ledger.step == total:
             self.state = self.plan.program.conclude(self.state, self.agent, self.plan.demos)
+        return bool(ledger.step == total)
 
     def _within_trace(self, updates: int) -> int:
         return min(max(updates, 1), trace_capacity(self.plan.agent))
@@ -175,11 +208,12 @@ class _Trainer:
         counters = self.plan.agent.counters(self.state.agent)
         return {name: int(np.asarray(value)) for name, value in counters.items()}
 
-    def _log(self) -> dict[str, Any]:
-        row = self.ledger.close_interval() | self._counters()
+    def _log(self, ledger: Ledger) -> dict[str, Any]:
+        logged = dict(zip(self.columns, ledger.info_means(), strict=True))
+        row = ledger.close_interval() | self._counters()
         if (score := human_normalized(self.plan.config.source.env, row["return"] or 0)) is not None:
             row["human_normalized"] = None if row["return"] is None else score
-        self.logs.add_row("metrics", row)
+        self.logs.add_row("metrics", row := with_info(row, logged))
         self.logs.add_row("timing", {"step": row["step"], "seconds": f"{self.ledger.seconds:.4f}"})
         return row
 
@@ -208,19 +242,22 @@ class _Trainer:
             self.state, trace = compiled(self.state, self.agent, orders)
             done = int(np.asarray(trace.updates))
             rewards, flags, metrics = (np.asarray(table)[:done] for table in trace[1:4])
-            return Trace(done, rewards, flags, metrics, trace.names)
+            info = None if trace.info is None else np.asarray(trace.info)[:done]
+            return Trace(done, rewards, flags, metrics, trace.names, info)
 
         trace, raised = self.batch.serve(program)
         faults.raise_first(trace, raised, self.seed, self.ledger.step)
-        logged = np.s_[..., : self.plan.agent.settings.num_envs]
-        return trace._replace(rewards=trace.rewards[logged], flags=trace.flags[logged])
+        logged = np.s_[:, :, : self.plan.agent.settings.num_envs]
+        info = None if trace.info is None else trace.info[logged]
+        return trace._replace(rewards=trace.rewards[logged], flags=trace.flags[logged], info=info)
 
     def _policies(self) -> dict[str, Policy]:
         config, agent = self.plan.config, self.plan.agent
         actors = all_actors(agent, self.state.agent)
         if not all(np.isfinite(np.asarray(leaf)).all() for leaf in jax.tree.leaves(actors)):
             raise faults.diverged("the policy's weights", self.seed, self.ledger.step)
-        origin = {name: getattr(config.run, name) for name in ("observation_keys", "env_workers")}
+        kept = ("observation_keys", "env_workers", "log_info")
+        origin = {name: getattr(config.run, name) for name in kept}
         origin = config.source.to_text() | origin | {"step": self.ledger.step}
         return {name: Policy(agent, actor, origin, name) for name, actor in actors.items()}
 

@@ -1,16 +1,18 @@
 """Spreads a run's seeds over threads, and turns signals into an orderly stop."""
 
 import contextlib
+import math
 import os
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
 from canter.envs import worker
+from canter.training.loggers import Loggers
 from canter.training.plan import Plan
 from canter.training.progress import Progress
 from canter.training.seed import Callback, train_seed
@@ -44,8 +46,23 @@ def stop_on_signals() -> Iterator[threading.Event]:
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
 
+def share_time(plan: Plan, steps_taken: Mapping[int, int], began: float) -> dict[int, float]:
+    """Each seed's deadline. Seeds that have to take turns get equal parts of `time_limit`."""
+    settings, now = plan.config.run, time.perf_counter()
+    left = began + (settings.time_limit or math.inf) - now
+    waiting = [seed for seed in settings.seed_range if steps_taken.get(seed, 0) < settings.steps]
+    turns = -(-len(waiting) // plan.threads)
+    return {seed: now + left * (k // plan.threads + 1) / turns for k, seed in enumerate(waiting)}
+
+
 def train_seeds(
-    plan: Plan, run: Path, progress: Progress, stop: threading.Event, callback: Callback | None
+    plan: Plan,
+    run: Path,
+    progress: Progress,
+    stop: threading.Event,
+    callback: Callback | None,
+    deadlines: Mapping[int, float],
+    loggers: Loggers,
 ) -> None:
     """If one seed fails, the others save and stop, and its exception is raised."""
     turn = threading.Lock()
@@ -57,7 +74,8 @@ def train_seeds(
     def train(seed: int) -> None:
         try:
             if not stop.is_set():
-                train_seed(plan, run, seed, progress, stop, callback and in_turn)
+                deadline = deadlines.get(seed, math.inf)
+                train_seed(plan, run, seed, progress, stop, callback and in_turn, deadline, loggers)
         except BaseException:
             stop.set()
             raise

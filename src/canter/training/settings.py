@@ -1,13 +1,29 @@
 """The settings of a run that do not belong to its algorithm."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from canter.errors import UsageError
-from canter.settings import Settings, setting
+from canter.settings import Duration, Settings, setting
 
 MAX_SEED = 2**31 - 1
 # They decide what the stored data means, so a run cannot change them.
-FIXED_FOR_A_RUN = ("seed", "observation_keys", "reward_clip", "end_on_life_loss")
+FIXED_FOR_A_RUN = (
+    "seed",
+    "observation_keys",
+    "reward_clip",
+    "end_on_life_loss",
+    "log_info",
+    "init",
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PolicyChoice(Settings):
+    best: bool = setting(False, "Of a run with eval_every, take the policy that scored best.")
+    model_seed: int | None = setting(
+        None, "Which of a run's seeds. Auto: the first or, for `canter eval`, all.", at_least=0
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +37,9 @@ class EvaluationSettings(Settings):
         None,
         "Cut episodes at this length. Auto: 30,000, or the environment's limit if longer.",
         at_least=1,
+    )
+    log_info: tuple[str, ...] | None = setting(
+        None, "Fields of info to report, such as fill_rate lost_sales:sum. Auto: as in training."
     )
 
 
@@ -47,15 +66,31 @@ class RunSettings(Settings):
     log_every: int | None = setting(
         None, "Steps between rows of metrics.csv. Auto: a fiftieth of the budget.", at_least=1
     )
+    loggers: tuple[Literal["tensorboard", "wandb"], ...] = setting(
+        (), "Where else to send metrics and evaluations."
+    )
     checkpoint_every: float = setting(60.0, "Seconds between checkpoints.", at_least=0)
     eval_every: int = setting(
-        0, "Steps between rows of evals.csv, which also keep the best policy. 0: none.", at_least=0
+        0,
+        "Steps between rows of evals.csv, which also keep the best policy. "
+        "0: none or, with stop_at_return, a twentieth of the budget.",
+        at_least=0,
     )
     eval_at_start: bool = setting(False, "With eval_every, also evaluate before any step.")
     eval_episodes: int = setting(
         10, "Episodes in each evaluation, and in the final one.", at_least=1, at_most=10**7
     )
     eval_deterministic: bool = setting(True, "Evaluate the best action instead of sampling one.")
+    stop_at_return: float | None = setting(
+        None, "End a seed once an evaluation's mean return reaches this. Auto or none: never."
+    )
+    time_limit: Duration | None = setting(
+        None, "End training after this long, such as 90s, 10m or 2h. Auto or none: never.", above=0
+    )
+    init: str = setting("", "A run or a policy file to start from, for fine-tuning.")
+    log_info: tuple[str, ...] = setting(
+        (), "Fields of info to log per episode: fill_rate for the last value, lost_sales:sum."
+    )
     reward_clip: float | None = setting(
         None,
         "The learner sees rewards cut to this size; logs keep the raw ones. 0: not cut. "

@@ -7,6 +7,7 @@ import jax
 from canter.agents.actor_critic.fitting import Batch, Metrics
 from canter.agents.actor_critic.network import PolicyActor, make_network
 from canter.agents.actor_critic.update import OnPolicyAgent, State, Thoughts
+from canter.rl.distributions import describe
 from canter.rl.returns import RewardScaler, generalized_advantages
 from canter.rows import Rollout, TimeStep
 
@@ -27,6 +28,13 @@ class ActorCriticAgent(OnPolicyAgent):
         features, outputs, memory = self.actor(state).think(rows.observation, memory)
         action = state.network.policy.choices(outputs, rows.mask).sample(noise)
         return action, memory, Thoughts(outputs, features if self.shares_weights else None)
+
+    def inspect(self, state: State, observation: Any, mask: Any, memory: Any) -> dict[str, Any]:
+        features, outputs, _ = self.actor(state).think(observation, memory)
+        value = self.values(state, state.network.critic(features)[..., 0])
+        value *= state.rewards.moments.deviation if state.rewards else 1
+        choices = state.network.policy.choices(outputs, mask)
+        return {"value": value, **describe(choices, self.spec.action)}
 
     def estimate(self, state: State, rollout: Rollout) -> tuple[State, Batch, Metrics]:
         settings, rows, rewards = self.settings, rollout.rows, rollout.rows.reward

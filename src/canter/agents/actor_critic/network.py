@@ -8,9 +8,10 @@ import jax.numpy as jnp
 
 from canter.agents.actor_critic.settings import ActorCritic
 from canter.agents.protocol import Actor
-from canter.nets.encoders import Encoder, Preprocessor
+from canter.nets.encoders import Encoder
 from canter.nets.gru import GRU
 from canter.nets.layers import Tower
+from canter.nets.preprocessing import Preprocessor
 from canter.nets.settings import NetworkSettings
 from canter.rl import distributions
 from canter.spaces import Box, EnvSpec

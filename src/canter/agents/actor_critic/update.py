@@ -16,8 +16,8 @@ from canter.agents.actor_critic.network import Network, PolicyHead
 from canter.agents.actor_critic.objectives import ClippedObjective, PlainObjective
 from canter.agents.actor_critic.units import rescale, unit
 from canter.agents.protocol import Agent, Context
-from canter.nets.encoders import Preprocessor
 from canter.nets.layers import Tower
+from canter.nets.preprocessing import Preprocessor
 from canter.rl import schedules
 from canter.rl.distributions import Distribution
 from canter.rl.gradients import clip_by_norm
@@ -91,7 +91,7 @@ class OnPolicyAgent(Agent):
 
     @property
     def shares_weights(self) -> bool:
-        return self.settings.recurrent or self.has_pictures
+        return self.settings.recurrent or self.has_pictures or bool(self.settings.encoder)
 
     @property
     def apart(self) -> bool:

@@ -18,7 +18,7 @@ from canter.agents.dqn.objective import Objective
 from canter.agents.protocol import CandidateActor, Context, Tally
 from canter.agents.replay.experience import Batch, Experience
 from canter.data.replay import Demos, take
-from canter.nets.encoders import Preprocessor
+from canter.nets.preprocessing import Preprocessor
 from canter.rl import schedules
 from canter.rl.moments import observe_rewards
 from canter.rows import Rollout, TimeStep
@@ -103,6 +103,10 @@ class AQuaDemAgent(DQNAgent):
 
     def actor(self, state: State) -> Chooser:
         return Chooser(state.quantizer, super().actor(state))
+
+    def inspect(self, state: State, observation: Any, mask: Any, memory: Any) -> dict[str, Any]:
+        candidates = self.spec.env_action(self.actor(state).candidates(observation))
+        return super().inspect(state, observation, None, memory) | {"candidates": candidates}
 
     def describe(self, state: State) -> str:
         count = sum(leaf.size for leaf in jax.tree.leaves(state.quantizer.proposer))

@@ -9,8 +9,9 @@ import jax
 import jax.numpy as jnp
 
 from canter.agents.aquadem.settings import AQuaDem
-from canter.nets.encoders import Encoder, Preprocessor
+from canter.nets.encoders import Encoder
 from canter.nets.layers import Dense, affine, redraw
+from canter.nets.preprocessing import Preprocessor
 from canter.rl.dropout import drop
 from canter.spaces import EnvSpec
 

@@ -7,8 +7,9 @@ import jax
 import optax
 
 from canter.agents.replay.experience import Batch
-from canter.nets.encoders import Encoder, Preprocessor
+from canter.nets.encoders import Encoder
 from canter.nets.layers import Dense
+from canter.nets.preprocessing import Preprocessor
 from canter.nets.settings import ObservationSettings
 from canter.rl import options
 from canter.rl.dropout import drop

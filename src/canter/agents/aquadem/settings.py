@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
+from canter.agents.algorithm import View
 from canter.agents.dqn.settings import DQN
 from canter.agents.replay.settings import Mixing, check_continuous
 from canter.demos.settings import Needs
@@ -53,6 +54,14 @@ _CQL = {"offline": True, "steps": 10_000, "input_dropout": 0.0, "hidden_dropout"
 class AQuaDem(Mixing, DQN):
     """Q-learning over actions that demonstrations suggest: for continuous, sparse-reward tasks."""
 
+    views: ClassVar[tuple[View, ...]] = (
+        View("Candidate use", ("candidate_share_*",), kind="shares"),
+        View(
+            "Candidates' distance from the demonstrations",
+            ("nearest_squared_distance",),
+            "pretraining",
+        ),
+    )
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "paper": _PAPER,
         "play": _PLAY,
@@ -124,6 +133,11 @@ class AQuaDem(Mixing, DQN):
     epsilon_end: float | None = setting(
         None, "The chance that it falls to. Auto: 0.1, or 0 if noisy.", at_least=0, at_most=1
     )
+
+    @classmethod
+    def carried_over(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """The values are those of the candidates as they are, so those stay."""
+        return super().carried_over(settings) | {"pretrain_steps": 0}
 
     @property
     def demo_needs(self) -> Needs:

@@ -15,9 +15,9 @@ from canter.agents.actor_critic.network import (
 )
 from canter.agents.protocol import Agent, Context
 from canter.data.replay import Demos, take
-from canter.nets.encoders import Preprocessor
+from canter.nets.preprocessing import Preprocessor
 from canter.rl import schedules
-from canter.rl.distributions import Distribution, Gaussian
+from canter.rl.distributions import Distribution, Gaussian, describe
 from canter.rl.moments import weighted_mean
 
 LEAST_VARIANCE = 1e-8
@@ -64,6 +64,10 @@ class BCAgent(Agent):
         stages = [*state.network[0].describe(state.preprocessor), self.settings.describe_hidden()]
         count = sum(leaf.size for leaf in jax.tree.leaves(state.network))
         return f"{' > '.join(stages)} ({count:,} weights)"
+
+    def inspect(self, state: State, observation: Any, mask: Any, memory: Any) -> dict[str, Any]:
+        outputs = self.actor(state).think(observation, memory)[1]
+        return describe(state.network[1].choices(outputs, mask), self.spec.action)
 
     def study(self, state: State, context: Context) -> tuple[State, dict[str, Any]]:
         settings, demos = self.settings, context.demos

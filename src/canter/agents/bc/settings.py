@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
-from canter.agents.algorithm import Algorithm
+from canter.agents.algorithm import Algorithm, View
 from canter.demos.settings import DemoSettings, Needs
 from canter.nets.settings import Activation, NetworkSettings
 from canter.settings import setting
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 class BC(DemoSettings, NetworkSettings, Algorithm):
     """Behavioural cloning: copies demonstrations, and takes no step in the environment."""
 
+    views: ClassVar[tuple[View, ...]] = (View("Loss on the demonstrations", ("loss",)),)
     run_defaults: ClassVar[Mapping[str, Any]] = {"steps": 10_000}
     rollout_length = 1
 

@@ -40,6 +40,9 @@ class QAgent(ReplayAgent):
             key, (*batch_shape, actions.count(self.stored_spec) + 1), jnp.float32
         )
 
+    def inspect(self, state: Any, observation: Any, mask: Any, memory: Any) -> dict[str, Any]:
+        return self.learner.actor(state.learner, 0.0).opinion(observation, mask, memory)
+
     def describe(self, state: Any) -> str:
         settings, network = self.settings, state.learner.network
         stages = network.encoder.describe(state.learner.preprocessor)

@@ -14,7 +14,7 @@ from canter.agents.dqn.objective import Objective, Opinion, pick
 from canter.agents.replay.agent import look
 from canter.agents.replay.experience import Batch
 from canter.nets import noisy
-from canter.nets.encoders import Preprocessor
+from canter.nets.preprocessing import Preprocessor
 from canter.rl import schedules
 from canter.rl.gradients import clip_by_norm
 from canter.rl.moments import Moments, observe_rewards, reward_unit
@@ -95,7 +95,7 @@ class Learner:
         return jax.tree.map(cut, state.optimizer, is_leaf=lambda part: isinstance(part, list))
 
     def actor(
-        self, state: LearnerState, epsilon: jax.Array, noise: jax.Array | None = None
+        self, state: LearnerState, epsilon: jax.Array | float, noise: jax.Array | None = None
     ) -> QActor:
         network, epsilon = noisy.settle(state.network, noise), jnp.float32(epsilon)
         return QActor(

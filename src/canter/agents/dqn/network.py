@@ -8,16 +8,18 @@ import jax.numpy as jnp
 
 from canter.agents.dqn.settings import QLearning
 from canter.agents.protocol import Actor
-from canter.nets.encoders import Encoder, Preprocessor
+from canter.nets.encoders import Encoder
 from canter.nets.gru import GRU
 from canter.nets.layers import Dense, Tower, redraw
 from canter.nets.noisy import Noisy
+from canter.nets.own import OwnEncoder
+from canter.nets.preprocessing import Preprocessor
 from canter.rl import actions, values
 from canter.spaces import EnvSpec
 
 
 def _is_layer(node: Any) -> bool:
-    return isinstance(node, Dense | Noisy | GRU)
+    return isinstance(node, Dense | Noisy | GRU | OwnEncoder)
 
 
 class QNetwork(eqx.Module):
@@ -92,6 +94,13 @@ class QActor(Actor):
         """In units of `unit`, with the next memory."""
         atoms, memory = self.network.step(self.preprocessor(observation), memory)
         return expectation(atoms, self.support), memory
+
+    def opinion(self, observation: Any, mask: Any, memory: Any) -> dict[str, jax.Array]:
+        """In the rewards' own units. A forbidden action has no value."""
+        q = self.q_values(observation, memory)[0] * self.unit
+        if (allowed := actions.joint_mask(self.spec, mask)) is not None:
+            q = jnp.where(allowed, q, jnp.nan)
+        return {"value": jnp.nanmax(q, -1), "q_values": q}
 
     def act(
         self,

@@ -14,7 +14,8 @@ from canter.agents.dreamer.model import latents_of
 from canter.agents.dreamer.simulator import DreamSimulator
 from canter.agents.dreamer.windows import Store, to_stored
 from canter.agents.protocol import Agent, Context
-from canter.nets.encoders import Preprocessor
+from canter.nets.preprocessing import Preprocessor
+from canter.rl.distributions import describe
 from canter.rl.moments import Moments, observe_rewards, reward_unit
 from canter.rows import Rollout, TimeStep
 
@@ -66,6 +67,12 @@ class DreamerAgent(Agent):
     def simulator(self, state: State) -> DreamSimulator:
         model, discount = state.learner.weights.model, jnp.float32(self.settings.discount)
         return DreamSimulator(state.preprocessor, model, reward_unit(state.rewards), discount)
+
+    def inspect(self, state: State, observation: Any, mask: Any, memory: Any) -> dict[str, Any]:
+        actor = self.actor(state)
+        memory, latents = actor.perceive(observation, mask, memory, None)
+        value = state.learner.weights.critic.mean(memory, latents) * reward_unit(state.rewards)
+        return {"value": value, **describe(actor.policy(memory, latents, mask), self.spec.action)}
 
     def noise(self, key: jax.Array, batch_shape: tuple[int, ...]) -> Noise:
         return Noise.draw(self.spec, latents_of(self.settings), key, batch_shape)
@@ -126,6 +133,7 @@ class DreamerAgent(Agent):
         stages = [
             f"{picture} > {part.plan if part else 'flat'}" for picture, part in encoders if picture
         ]
+        stages = [str(own)] if (own := weights.model.filter.encoder.own) else stages
         classes = f"x{settings.classes}" if settings.latent_kind == "categorical" else " Gaussian"
         stages += [f"memory {settings.memory_size} and {settings.latents}{classes} latents"]
         stages += [f"{'x'.join(map(str, settings.hidden_sizes))} {settings.activation}"]

@@ -9,7 +9,7 @@ from jax import lax
 
 from canter.agents.dreamer.model import Filter, Model, ScalarHead, state_sizes, style_of
 from canter.agents.protocol import Actor
-from canter.nets.encoders import Preprocessor
+from canter.nets.preprocessing import Preprocessor
 from canter.nets.stacks import Input, Stack
 from canter.rl.distributions import Distribution, distribution, draw_noise, output_size
 from canter.rl.gradients import in_pieces
@@ -64,6 +64,11 @@ class DreamActor(Actor):
     def begin(self, memory: jax.Array) -> jax.Array:
         return jnp.where((memory == 0).all(-1, keepdims=True), self.start, memory)
 
+    def perceive(self, observation: Any, mask: Any, memory: jax.Array, noise: Any) -> Any:
+        """The model's state at this observation: its memory and its latents."""
+        memory, inputs = self.begin(memory), self.preprocessor(observation)
+        return memory, self.filter.latents.expand(self.filter.infer(memory, inputs, mask, noise))
+
     def act(
         self,
         observation: tuple[jax.Array, ...],
@@ -72,9 +77,7 @@ class DreamActor(Actor):
         noise: Noise | None,
         at_random: jax.Array | None = None,
     ) -> tuple[jax.Array, jax.Array]:
-        memory, inputs = self.begin(memory), self.preprocessor(observation)
-        code = self.filter.infer(memory, inputs, mask, noise and noise.latents)
-        latents = self.filter.latents.expand(code)
+        memory, latents = self.perceive(observation, mask, memory, noise and noise.latents)
         choices = self.policy(memory, latents, mask)
         action = choices.sample(noise.action) if noise else choices.mode()
         if noise and at_random is not None:

@@ -10,7 +10,7 @@ from canter.agents.dreamer.model import Filtered, Model
 from canter.agents.dreamer.senses import Decoder
 from canter.agents.dreamer.windows import Windows
 from canter.agents.protocol import Tally
-from canter.nets.encoders import Preprocessor
+from canter.nets.preprocessing import Preprocessor
 from canter.nets.stacks import Input
 from canter.rl.gradients import PIECE_ROWS, in_pieces, sum_of_pieces
 from canter.rl.latents import OneHot, balanced_divergence

@@ -23,7 +23,7 @@ from canter.agents.dreamer.model import Model, ScalarHead, latents_of
 from canter.agents.dreamer.optimizer import Optimizer
 from canter.agents.dreamer.windows import Windows
 from canter.agents.protocol import Tally
-from canter.nets.encoders import Preprocessor
+from canter.nets.preprocessing import Preprocessor
 from canter.nets.stacks import randomize
 from canter.rl import schedules
 from canter.rl.gradients import in_pieces, sum_of_pieces
@@ -71,7 +71,8 @@ class Learner:
     def init(self, key: jax.Array) -> LearnerState:
         spec, settings = self.spec, self.settings
         critic = ScalarHead(settings, settings.hidden_sizes, Point())
-        weights = randomize(Weights(Model(spec, settings), PolicyHead(spec, settings), critic), key)
+        model = Model(spec, settings, jax.random.fold_in(key, 1))
+        weights = randomize(Weights(model, PolicyHead(spec, settings), critic), key)
         optimizer = Optimizer(settings).init(weights)
         return LearnerState(weights, weights.critic, optimizer, jnp.zeros(2, jnp.float32))
 

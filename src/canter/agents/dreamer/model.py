@@ -86,9 +86,9 @@ class Filter(eqx.Module):
     memory_size: int = eqx.field(static=True)
     learned_start: bool = eqx.field(static=True)
 
-    def __init__(self, spec: EnvSpec, settings: Any) -> None:
+    def __init__(self, spec: EnvSpec, settings: Any, key: jax.Array) -> None:
         style, units, self.latents = style_of(settings), settings.units, latents_of(settings)
-        self.encoder, self.memory_size = Encoder(spec, settings, style), settings.memory_size
+        self.encoder, self.memory_size = Encoder(spec, settings, style, key), settings.memory_size
         deviation = (len(self.encoder.matrix.weight) + self.memory_size) ** -0.5
         hidden = [units] * (settings.posterior_layers - 1)
         self.posterior = Posterior(
@@ -144,9 +144,9 @@ class Model(eqx.Module):
     recall: Layer | None
     reads_arrival: bool = eqx.field(static=True)
 
-    def __init__(self, spec: EnvSpec, settings: Any) -> None:
+    def __init__(self, spec: EnvSpec, settings: Any, key: jax.Array) -> None:
         style, state, units = style_of(settings), state_sizes(settings), settings.units
-        self.filter, hidden = Filter(spec, settings), [units] * settings.head_layers
+        self.filter, hidden = Filter(spec, settings, key), [units] * settings.head_layers
         outputs = self.filter.latents.output_size
         self.prior = Stack(state[:1], [units] * settings.prior_layers, outputs, style)
         self.decoder = Decoder(spec, settings, state, style)

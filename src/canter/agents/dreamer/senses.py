@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from canter.agents.dreamer.pictures import PictureDecoder, PictureEncoder, make_plan
-from canter.nets.encoders import flat_size, is_pixels
+from canter.nets.own import OwnEncoder
+from canter.nets.preprocessing import flat_size, is_pixels
 from canter.nets.stacks import Input, Matrix, Stack, Style
 from canter.rl.distributions import Categorical
 from canter.rl.losses import bernoulli_loss
@@ -71,14 +72,18 @@ class Encoder(eqx.Module):
     pictures: tuple[PictureEncoder | None, ...]
     vectors: Stack | None
     matrix: Matrix
+    own: OwnEncoder | None  # Its features take the place of the entries.
     readings: tuple[Reading, ...] = eqx.field(static=True)
     masked: bool = eqx.field(static=True)
 
-    def __init__(self, spec: EnvSpec, settings: Any, style: Style) -> None:
+    def __init__(self, spec: EnvSpec, settings: Any, style: Style, key: jax.Array) -> None:
+        self.own = OwnEncoder(spec, settings, key) if settings.encoder else None
         self.readings = tuple(Reading.of(entry, settings) for entry in spec.observations)
         plans = [make_plan(settings.picture(entry), settings) for entry in spec.observations]
-        self.pictures = tuple(plan and PictureEncoder(plan, style) for plan in plans)
         flat = sum(read.size for read, plan in zip(self.readings, plans, strict=True) if not plan)
+        if self.own:
+            flat, plans = self.own.size, [None] * len(plans)
+        self.pictures = tuple(plan and PictureEncoder(plan, style) for plan in plans)
         flat += spec.mask_size * spec.masked
         hidden = [settings.units] * settings.encoder_layers
         self.vectors = Stack([flat], hidden, None, style) if flat else None
@@ -87,8 +92,9 @@ class Encoder(eqx.Module):
         self.masked = spec.masked
 
     def __call__(self, inputs: tuple[jax.Array, ...], mask: jax.Array | None) -> jax.Array:
-        features, vectors = [], []
-        for reading, picture, x in zip(self.readings, self.pictures, inputs, strict=True):
+        features, vectors = [], [self.own(inputs)] if self.own else []
+        entries = () if self.own else zip(self.readings, self.pictures, inputs, strict=True)
+        for reading, picture, x in entries:
             x = symlog(x) if reading.compressed else x
             if picture:
                 features.append(picture(x - 0.5 if reading.kind == "pixels" else x))

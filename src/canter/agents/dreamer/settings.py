@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
-from canter.agents.algorithm import Algorithm
+from canter.agents.algorithm import Algorithm, View
 from canter.agents.dreamer.presets import PRESETS
 from canter.errors import UsageError
 from canter.nets.settings import Activation, ObservationSettings
@@ -134,6 +134,10 @@ class ModelSettings(ObservationSettings):
 class Dreamer(ModelSettings, Algorithm):
     """Learns a world model and practises inside it: for environments whose steps are expensive."""
 
+    views: ClassVar[tuple[View, ...]] = (
+        View("Errors of the world model", ("observation_loss", "reward_loss", "continue_loss")),
+        View("Predictions beside what happened", kind="predictions"),
+    )
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = PRESETS
 
     replay_capacity: int | None = _count(

@@ -8,7 +8,7 @@ import numpy as np
 
 from canter.agents.dreamer.model import Model
 from canter.agents.protocol import Simulator
-from canter.nets.encoders import Preprocessor
+from canter.nets.preprocessing import Preprocessor
 
 
 class DreamSimulator(Simulator):

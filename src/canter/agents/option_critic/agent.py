@@ -20,7 +20,7 @@ from canter.agents.option_critic.actor import (
 )
 from canter.agents.protocol import Tally
 from canter.rl import options
-from canter.rl.distributions import Distribution
+from canter.rl.distributions import Distribution, describe
 from canter.rl.gradients import clip_by_norm, clip_by_unit
 from canter.rl.moments import Moments, observe_rewards, over, reward_unit
 from canter.rows import Rollout, TimeStep
@@ -57,6 +57,19 @@ class OptionCriticAgent(OnPolicyAgent):
 
     def describe(self, state: State) -> str:
         return f"{self.settings.num_options} options: {super().describe(state)}"
+
+    def inspect(self, state: State, observation: Any, mask: Any, memory: Any) -> dict[str, Any]:
+        actor = self.actor(state)
+        outputs, _, decision = actor.decide(observation, mask, memory, None)[2:]
+        values = self.values(state, decision.values) * reward_unit(state.rewards)
+        choices = choices_of(state.network.policy, outputs, mask, decision.option)
+        return {
+            "value": options.pick(values, decision.option),
+            "option": decision.option,
+            "option_values": values,
+            "terminations": actor.survey(observation, memory)[1],
+            **describe(choices, self.spec.action),
+        }
 
     def noise(self, key: jax.Array, batch_shape: tuple[int, ...]) -> Any:
         first, second = jax.random.split(key)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from canter.agents.actor_critic.settings import ClippedUpdate
+from canter.agents.algorithm import View
 from canter.errors import UsageError
 from canter.settings import flag, setting
 
@@ -17,6 +18,10 @@ if TYPE_CHECKING:
 class OptionCritic(ClippedUpdate):
     """Learns options, which are policies that stop by themselves, and which one to run when."""
 
+    views: ClassVar[tuple[View, ...]] = (
+        View("Option use", ("option_share_*",), kind="shares"),
+        View("Steps that an option lasts", ("option_length",)),
+    )
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "atari": {
             "on_atari": {"repeat_action_probability": 0.0, "end_on_life_loss": True},

@@ -10,7 +10,7 @@ from jax import lax
 from canter.agents.protocol import Agent
 from canter.agents.replay.experience import Batch, Experience, gather
 from canter.data.replay import Demos
-from canter.nets.encoders import Preprocessor
+from canter.nets.preprocessing import Preprocessor
 from canter.spaces import EnvSpec
 
 

@@ -12,8 +12,8 @@ from canter.agents.protocol import Context
 from canter.agents.replay.agent import ReplayAgent, look
 from canter.agents.replay.experience import Batch, Experience, Extras
 from canter.agents.sac.network import Conduct, Critics, SquashedActor, squashed_sample
-from canter.nets.encoders import Preprocessor
 from canter.nets.layers import Tower, redraw
+from canter.nets.preprocessing import Preprocessor
 from canter.rl import schedules
 from canter.rl.moments import Moments, observe_rewards, over, reward_unit
 from canter.rows import Rollout, TimeStep
@@ -65,6 +65,13 @@ class SACAgent(ReplayAgent):
     def actor(self, state: State) -> SquashedActor:
         learned = state.learned
         return SquashedActor(state.preprocessor, learned.critics.trunk, learned.conduct.policy)
+
+    def inspect(self, state: State, observation: Any, mask: Any, memory: Any) -> dict[str, Any]:
+        critics, actor = state.learned.critics, self.actor(state)
+        features = critics.trunk.step(state.preprocessor(observation), memory)[0]
+        q = critics(features, actor.act(observation, None, memory, None)[0]).T
+        q *= reward_unit(state.rewards)
+        return {"value": q.min(-1), "q_values": q}
 
     def describe(self, state: State) -> str:
         stages = state.learned.critics.trunk.describe(state.preprocessor)

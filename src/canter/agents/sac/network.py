@@ -3,13 +3,14 @@
 import math
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 
 from canter.agents.actor_critic.network import Trunk
 from canter.agents.protocol import Actor
-from canter.nets.encoders import Preprocessor
 from canter.nets.layers import Tower
+from canter.nets.preprocessing import Preprocessor
 from canter.rl.distributions import Gaussian
 
 LOG_STD_RANGE = (-20.0, 2.0)
@@ -35,7 +36,7 @@ class Critics(NamedTuple):
         return jnp.stack([tower(both)[..., 0] for tower in self.towers])
 
 
-class Conduct(NamedTuple):
+class Conduct(eqx.Module):
     policy: Tower
     log_temperature: jax.Array
 

@@ -49,6 +49,14 @@ class TandemAgent(QAgent):
     def other_actors(self, state: State) -> dict[str, Actor]:
         return {"passive": self.pair.passive.actor(state.passive, self.settings.eval_epsilon)}
 
+    def inspect(self, state: State, observation: Any, mask: Any, memory: Any) -> dict[str, Any]:
+        """A policy's memory is the active agent's, which the passive one could not read."""
+        active = super().inspect(state, observation, mask, memory)
+        if self.settings.recurrent:
+            return active
+        passive = self.pair.passive.actor(state.passive, 0.0).opinion(observation, mask, memory)
+        return active | {f"passive_{name}": value for name, value in passive.items()}
+
     def init(self, key: jax.Array) -> State:
         settings, pair = self.settings, self.pair
         active = pair.active.init(jax.random.fold_in(key, 0))

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias
 
+from canter.agents.algorithm import View
 from canter.agents.dqn.settings import ON_ATARI, PUBLISHED, Optimizer, QLearning
 from canter.agents.replay.settings import MAX_CAPACITY
 from canter.errors import UsageError
@@ -34,6 +35,11 @@ WHO: tuple[Who, Who] = ("active", "passive")
 class Tandem(QLearning):
     """Tandem DQN: a second learner trains on the first one's data, and never collects any."""
 
+    views: ClassVar[tuple[View, ...]] = (
+        View("Active and passive returns", ("return", "passive_return"), "evals"),
+        View("Active and passive values", ("value_active", "value_passive")),
+        View("Share of states where the two disagree", ("frac_diff_argmax",)),
+    )
     other_policies: ClassVar[tuple[str, ...]] = ("passive",)
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "atari": {
@@ -188,6 +194,7 @@ class Tandem(QLearning):
         sizes, capacity = self.passive("hidden_sizes"), self.passive("replay_capacity")
         pictures = [found for found in map(self.picture, spec.observations) if found]
         trunk = sum(1 + (3 if p.is_image else len(self.grid_channels)) for p in pictures)
+        trunk = 1 if self.encoder else trunk
         alike = [a == b for a, b in zip(self.hidden_sizes, sizes, strict=False)]
         tieable = trunk + self.recurrent + [*alike, False].index(False)
         forks = self.fork != "none"

@@ -13,6 +13,7 @@ import numpy as np
 from gymnasium.spaces import Discrete
 
 from canter.envs.native.base import ControlTask, symmetric_box, wrap_angle
+from canter.envs.native.drawing import BODY, GOAL, INK, scene
 
 GRAVITY = 9.8
 TIME_STEP = 0.2
@@ -41,6 +42,12 @@ class Acrobot(ControlTask):
     observation_space = symmetric_box(1, 1, 1, 1, *MAX_SPINS)
     action_space = Discrete(3)
     start_low, start_high = (-0.1,) * 4, (0.1,) * 4
+    render_fps = 15
+
+    def render(self, state: np.ndarray) -> np.ndarray:
+        elbow, tip = np.cumsum(-1j * np.exp(1j * np.cumsum(state[:2])))
+        links = [([0, elbow], 0.18, BODY), ([elbow, tip], 0.18, BODY), ([0, 0], 0.1, INK)]
+        return scene(0, 6.6, [([-3 + 1j, 3 + 1j], 0.02, GOAL), *links, (elbow, 0.1, INK)])
 
     def move(self, state: jax.Array, action: jax.Array) -> tuple[jax.Array, Any, Any]:
         def stage(slope: jax.Array, reach: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -6,9 +6,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from gymnasium.spaces import Discrete
 
 from canter.envs.native.base import ControlTask, symmetric_box
+from canter.envs.native.drawing import BODY, GOAL, INK, scene
 
 GRAVITY = 9.8
 POLE_MASS, TOTAL_MASS = 0.1, 1.1
@@ -25,8 +27,14 @@ class CartPole(ControlTask):
     observation_space = symmetric_box(2 * TRACK_LIMIT, math.inf, 2 * ANGLE_LIMIT, math.inf)
     action_space = Discrete(2)
     start_low, start_high = (-0.05,) * 4, (0.05,) * 4
+    render_fps = 50
 
     sutton_barto_reward: bool = False
+
+    def render(self, state: np.ndarray) -> np.ndarray:
+        x, tip = state[0], state[0] + 2j * HALF_LENGTH * np.exp(-1j * state[2])
+        track = ([-TRACK_LIMIT, TRACK_LIMIT], 0.02, INK)
+        return scene(0.4j, 5.6, [track, ([x - 0.15, x + 0.15], 0.25, BODY), ([x, tip], 0.08, GOAL)])
 
     def move(self, state: jax.Array, action: jax.Array) -> tuple[jax.Array, Any, Any]:
         _, velocity, angle, spin = state

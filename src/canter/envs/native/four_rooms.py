@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Discrete
 
+from canter.envs.native.drawing import cells
 from canter.errors import UsageError
 from canter.settings import EnvArguments, setting
 
@@ -64,6 +65,9 @@ class FourRooms(EnvArguments):
             )
         moved = training_step >= float(self.move_at)
         return jnp.where(moved, PLACES.index(self.new_goal), PLACES.index(self.goal))
+
+    def render(self, state: Any) -> np.ndarray:
+        return cells(FLOOR, PLACES[int(state[1])], PLACES[int(state[0])])
 
     def reset(self, key: jax.Array, training_step: Any = None) -> tuple[Any, Any, dict[str, Any]]:
         goal = jnp.int32(self.goal_at(training_step))

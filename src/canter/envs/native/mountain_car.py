@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 
 from canter.envs.native.base import ControlTask, symmetric_box
+from canter.envs.native.drawing import BODY, GOAL, INK, scene
 
 LEFT_WALL, RIGHT_WALL = -1.2, 0.6
 MAX_SPEED = 0.07
@@ -23,8 +24,15 @@ class _Valley(ControlTask):
         np.array([LEFT_WALL, -MAX_SPEED], np.float32), np.array([RIGHT_WALL, MAX_SPEED], np.float32)
     )
     start_low, start_high = (-0.6, 0), (-0.4, 0)
+    render_fps = 30
 
     goal_velocity: float = 0.0
+
+    def render(self, state: np.ndarray) -> np.ndarray:
+        x = np.append(np.linspace(LEFT_WALL, RIGHT_WALL, 60), [0.5, state[0]])
+        *hill, flag, car = x + 0.45j * np.sin(3 * x)
+        strokes = [(hill, 0.01, INK), ([flag, flag + 0.12j], 0.02, GOAL), (car + 0.04j, 0.08, BODY)]
+        return scene(-0.3 + 0.05j, 1.9, strokes)
 
     def drive(self, state: jax.Array, push: jax.Array, goal: float) -> tuple[jax.Array, jax.Array]:
         position, velocity = state

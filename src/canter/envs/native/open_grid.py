@@ -5,8 +5,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from gymnasium.spaces import Box, Discrete
 
+from canter.envs.native.drawing import cells
 from canter.errors import UsageError
 
 MAX_SIZE = 1000
@@ -32,6 +34,9 @@ class OpenGrid:
 
     def observe(self, cell: jax.Array) -> jax.Array:
         return jnp.arange(self.size**2) == cell
+
+    def render(self, cell: np.ndarray) -> np.ndarray:
+        return cells(np.ones((self.size, self.size), bool), (-1, -1), divmod(int(cell), self.size))
 
     def reset(self, key: jax.Array) -> tuple[jax.Array, jax.Array, dict[str, Any]]:
         cell = jax.random.randint(key, (), 0, self.size**2, jnp.int32)

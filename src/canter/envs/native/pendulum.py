@@ -6,8 +6,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from canter.envs.native.base import ControlTask, symmetric_box, wrap_angle
+from canter.envs.native.drawing import BODY, INK, scene
 
 MAX_SPIN, MAX_TORQUE = 8.0, 2.0
 TIME_STEP = 0.05
@@ -20,8 +22,12 @@ class Pendulum(ControlTask):
     observation_space = symmetric_box(1, 1, MAX_SPIN)
     action_space = symmetric_box(MAX_TORQUE)
     start_low, start_high = (-math.pi, -1), (math.pi, 1)
+    render_fps = 20
 
     g: float = 10.0
+
+    def render(self, state: np.ndarray) -> np.ndarray:
+        return scene(0, 3.6, [([0, 1j * np.exp(1j * state[0])], 0.16, BODY), (0, 0.07, INK)])
 
     def move(self, state: jax.Array, action: jax.Array) -> tuple[jax.Array, Any, Any]:
         angle, spin = state

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from canter.envs.native.four_rooms import FLOOR, MOVES, PLACES
-from canter.report.options import OptionUse, Rooms
+from canter.reporting.options import OptionUse, Rooms
 
 WIDTH, MAP_COLUMNS, LEGEND_COLUMNS = 11, 4, 8
 BAR, MARK, GAP = 5, 2, 2  # Rows of pixels in an episode's line.

@@ -1,9 +1,10 @@
-"""Settings of the commands that draw."""
+"""Settings of the commands that draw, film and report."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from canter.settings import Settings, setting
-from canter.training.settings import MAX_SEED
+from canter.training.settings import MAX_SEED, EvaluationSettings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,3 +26,23 @@ class OptionsSettings(Settings):
     )
     max_steps: int = setting(1000, "Cut episodes at this length.", at_least=1, at_most=10**4)
     model_seed: int | None = setting(None, "Which of the run's seeds. Auto: the first.", at_least=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WatchSettings(EvaluationSettings):
+    episodes: int = setting(1, "Episodes to film.", at_least=1, at_most=1000)
+    fps: float | None = setting(
+        None,
+        "Steps shown per second. Auto: the environment's render_fps.",
+        at_least=0.1,
+        at_most=1000,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportSettings(Settings):
+    scores: Literal["auto", "evaluation", "training"] = setting(
+        "auto",
+        "A seed's score: its policy's mean evaluation return, or its mean return in the last tenth "
+        "of training. Auto: evaluation, wherever all runs of a task have ended and can be played.",
+    )

@@ -12,7 +12,7 @@ from canter.envs.protocol import EpisodeSeeds
 from canter.errors import UsageError
 from canter.policy.policy import Policy
 from canter.policy.world_model import WorldModel
-from canter.report.settings import DreamSettings
+from canter.reporting.settings import DreamSettings
 from canter.rows import TimeStep
 from canter.spaces import EnvSpec
 from canter.training.config import Config

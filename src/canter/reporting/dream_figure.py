@@ -9,8 +9,9 @@ import numpy as np
 
 from canter import storage
 from canter.nets.settings import ObservationSettings, Picture
-from canter.report.dream import Futures
-from canter.report.files import STILL_FORMATS, format_of, save_figure
+from canter.reporting.colours import colours
+from canter.reporting.dream import Futures
+from canter.reporting.files import STILL_FORMATS, format_of, save_figure
 from canter.spaces import Entry
 
 FORMATS = (*STILL_FORMATS, "gif")
@@ -30,25 +31,13 @@ class Film(NamedTuple):
     imagined: np.ndarray
 
 
-def _colours(entry: Entry, picture: Picture, values: np.ndarray, real: np.ndarray) -> np.ndarray:
-    """A stack shows its newest frame. Channels that are not red, green and blue get a hue each."""
-    x = values[:, -1] if values.ndim == 5 or (entry.stack_padding and values.ndim == 4) else values
-    x = x[..., None] if x.ndim == 3 else np.moveaxis(x, 1, -1) if picture.channels_first else x
-    low, high = min(float(real.min()), 0), float(real.max())
-    x = np.clip((x.astype(np.float32) - low) / (high - low or 1), 0, 1)
-    if (count := x.shape[-1]) == 3:
-        return x
-    hues = 2 * np.pi * (np.arange(count)[:, None] / count - np.arange(3) / 3)
-    return np.clip(x @ (0.55 + 0.45 * np.cos(hues) if count > 1 else np.ones((1, 3))), 0, 1)
-
-
 def _panels(futures: Futures, settings: ObservationSettings) -> tuple[list[Film], list[Curve]]:
     films: list[Film] = []
     curves: list[Curve] = []
     entries = zip(futures.spec.observations, futures.seen, futures.observations, strict=True)
     for entry, seen, pair in entries:
         if picture := settings.picture(entry):
-            films.append(Film(entry.name, *(_colours(entry, picture, x, pair[0]) for x in pair)))
+            films.append(Film(entry.name, *(colours(entry, picture, x, pair[0]) for x in pair)))
             continue
         offset = 0 if entry.offset is None else entry.offset
         real, imagined = (np.concatenate([seen, pair[0]]) + offset, pair[1] + offset)
@@ -59,7 +48,7 @@ def _panels(futures: Futures, settings: ObservationSettings) -> tuple[list[Film]
                 np.pad(x, ((0, 0), (0, side**2 - size))) for x in (real[len(seen) :], imagined)
             )
             square = functools.partial(
-                _colours, Entry((), entry.space), Picture(side, side, 1, False)
+                colours, Entry((), entry.space), Picture(side, side, 1, False)
             )
             frames = (square(x.reshape(-1, side, side), real) for x in (real, imagined))
             films.append(Film(f"{entry.name}, in rows of {side}", *frames))
@@ -125,12 +114,16 @@ def _animation(figure: Any, films: list[Film], context: int) -> bytes:
     return file.getvalue()
 
 
+def futures_figure(
+    futures: Futures, settings: ObservationSettings, frames: int = MOST_FRAMES
+) -> Any:
+    moments = np.unique(np.linspace(0, len(futures.rewards[0]) - 1, frames).astype(int))
+    return _figure(*_panels(futures, settings), futures.context, moments)
+
+
 def draw_futures(futures: Futures, settings: ObservationSettings, path: Path) -> None:
-    films, curves = _panels(futures, settings)
-    length, kind = len(futures.rewards[0]), format_of(path)
-    moments = np.unique(np.linspace(0, length - 1, 1 if kind == "gif" else MOST_FRAMES).astype(int))
-    figure = _figure(films, curves, futures.context, moments)
-    if kind == "gif":
+    if format_of(path) == "gif":
+        figure, films = futures_figure(futures, settings, 1), _panels(futures, settings)[0]
         storage.write_whole(path, _animation(figure, films, futures.context))
     else:
-        save_figure(figure, path)
+        save_figure(futures_figure(futures, settings), path)
