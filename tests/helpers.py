@@ -73,6 +73,18 @@ def results(run, seed=0, logs=("episodes.csv", "metrics.csv")):
     return {name: x.tobytes() for name, x in arrays.items()} | texts
 
 
+def onnx_player(path):
+    """A function from an exported policy's inputs, by name, to its outputs."""
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(path)
+    types = {
+        x.name: x.type[7:-1].replace("float", "float32").replace("double", "float64")
+        for x in session.get_inputs()
+    }
+    return lambda **feed: session.run(None, {k: np.asarray(feed[k], types[k]) for k in types})
+
+
 _seen = []
 
 

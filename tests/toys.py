@@ -409,3 +409,16 @@ def expert(env):
         return max(tried, key=lambda action: copy.deepcopy(env, dict(shared)).step(action)[1])
 
     return act
+
+
+class Ledgered(Counter):
+    """Reports its clock at every step, a bonus only at the end, and a name that looks dangerous."""
+
+    def info(self):
+        bonus = {"bonus": np.array([7])} if self.time == self.length else {}
+        return {"clock": self.time, '=<b>x,"y': True, "length": 0.5, "text": "a", **bonus}
+
+
+class JaxLedgered(JaxCounter):
+    def step(self, time, action, key):
+        return *super().step(time, action, key)[:5], {"clock": time + 1, "length": 0.5, "bonus": 7}

@@ -5,11 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import encoders
 import numpy as np
 import pytest
 import toys
 from gymnasium.spaces import Box
-from helpers import DREAMER, POLE, results, train
+from helpers import DREAMER, POLE, onnx_player, results, train
 
 import canter
 from canter.agents.registry import BUILT_IN
@@ -102,6 +103,7 @@ def test_a_time_limit_is_not_an_ending(learn, terminated, truncated):
     assert values == pytest.approx(
         [3.1 if terminated else 10] * max(len(values), 1), abs=1.1 if terminated else 0.3
     )
+    assert run.inspect([1])["value"] == pytest.approx(values[0], abs=1.1 if terminated else 0.4)
 
 
 @pytest.mark.parametrize("length", [1, 3])
@@ -125,6 +127,12 @@ def test_statistics_and_logs_hold_real_steps_only(learn, length):
 def test_observations_and_rewards_may_have_any_scale(learn, centre, spread, reward):
     run = learn(lambda: toys.Sign(centre, spread, reward))
     assert run.returns[0] == pytest.approx(reward)
+    thoughts = run.inspect([centre + spread])
+    assert thoughts["action"] == run.policy().act([centre + spread])[0]
+    assert thoughts.get("value", reward) == pytest.approx(reward, rel=0.35)
+    canter.export(run, "policy.onnx")
+    actions = onnx_player("policy.onnx")(observation=[[centre - spread], [centre + spread]])[0]
+    assert (actions.ravel() > 0).tolist() == [False, True]
 
 
 def test_a_policy_carries_its_preprocessing_to_a_new_process(learn):
@@ -147,6 +155,10 @@ def test_discrete_spaces_keep_their_start_shape_and_dtype(learn, env):
     policy, played = canter.load_policy(run.path), env()
     for seed in range(4):
         assert played.step(policy.act(played.reset(seed=seed)[0])[0])[1] == 1
+    canter.export(run, "policy.onnx")
+    for seed in range(4):
+        action = onnx_player("policy.onnx")(observation=[played.reset(seed=seed)[0]])[0]
+        assert played.step(action[0])[1] == 1
 
 
 UNBOUNDED = {"low": (-np.inf, 0), "high": (np.inf, np.inf), "best": (-1.5, 2), "unit": (1, 1)}
@@ -160,7 +172,10 @@ UNBOUNDED = {"low": (-np.inf, 0), "high": (np.inf, np.inf), "best": (-1.5, 2), "
 @pytest.mark.slow
 def test_actions_stay_in_bounds_and_find_the_best(learn, bounds):
     env = toys.Bounded(**bounds)
-    action = learn(lambda: toys.Bounded(**bounds), steps=20_000).policy().act([1])[0]
+    run = learn(lambda: toys.Bounded(**bounds), steps=20_000)
+    action = run.policy().act([1])[0]
+    canter.export(run, "policy.onnx")
+    assert onnx_player("policy.onnx")(observation=[[1]])[0][0] == pytest.approx(action, 1e-4)
     assert (abs(action - env.best) < 0.1 * np.array(env.unit)).all()
 
 
@@ -184,7 +199,13 @@ def test_infinite_bounds_are_otherwise_refused(learn):
 
 @pytest.mark.slow
 def test_mixed_dtypes(learn):
-    assert learn(toys.Mixed, image_channels=(4, 4, 4), image_features=8, steps=5000).returns == [1]
+    run = learn(toys.Mixed, image_channels=(4, 4, 4), image_features=8, steps=5000)
+    assert run.returns == [1]
+    inputs = {port.name: port.dtype for port in canter.export(run, "policy.onnx").inputs}
+    spaces = toys.Mixed.observation_space.items()
+    assert (
+        inputs.items() >= {f"observation.{k}": str(x.dtype) for k, x in spaces if x.dtype}.items()
+    )
 
 
 @pytest.mark.parametrize(
@@ -209,9 +230,9 @@ def test_every_layout_of_picture_learns(learn, shape, dtype, high, axis):
 @pytest.mark.slow
 def test_pictures_learn(learn):
     small = {"image_channels": (8, 8, 8), "image_features": 32}
-    assert learn(
-        lambda: toys.Picture((2, 40, 40), np.uint8, 255, 1), steps=5000, **small
-    ).returns == [1]
+    run = learn(lambda: toys.Picture((2, 40, 40), np.uint8, 255, 1), steps=5000, **small)
+    assert run.returns == [1]
+    assert canter.export(run, "policy.onnx").checked
 
 
 def test_memory_masks_and_a_dict_work_together(learn):
@@ -230,6 +251,16 @@ def test_memory_masks_and_a_dict_work_together(learn):
     played = [play(seed) for seed in range(10)]
     assert all(reward == 1 for reward, _ in played)
     assert play(0) == played[0]
+
+    canter.export(run, "policy.onnx")
+    exported, memory = onnx_player("policy.onnx"), np.zeros((1, policy.memory_size))
+    observation, info = env.reset(seed=0)
+    for wanted in played[0][1]:
+        feed = {f"observation.{key}": [x] for key, x in observation.items()}
+        action, memory = exported(**feed, action_mask=[info["action_mask"]], memory=memory)
+        observation, reward, _, _, info = env.step(action[0])
+        assert memory[0] == pytest.approx(wanted, abs=1e-3)
+    assert reward == 1
     if learn.name not in ONLY_BOX:
         with pytest.raises(canter.UsageError, match="action_mask="):
             policy.act(env.reset()[0])
@@ -263,3 +294,40 @@ def test_divergence_stops_the_run_and_keeps_the_checkpoint(learn):
     with pytest.raises(canter.TrainingError, match=r"diverged by step [\d,]+ of seed 0"):
         canter.resume(run, steps=50_000, learning_rate=1e30, progress=False)
     assert results(run, logs=[]) == before
+
+
+def test_fine_tuning_begins_with_the_critic_and_the_statistics(learn):
+    first = learn(lambda: toys.Sign(1000))
+    still = {"learning_rate": 1e-20, "steps": 1} | (
+        {"pretrain_steps": 0} if learn.name == "aquadem" else {}
+    )
+    second = learn(lambda: toys.Sign(1000), init=first, seed=5, **still)
+    assert second.returns == [1]
+    before, after = first.inspect([1001]), second.inspect([1001])
+    for name, value in before.items():
+        assert after[name] == pytest.approx(value, abs=0.05), name
+
+
+@pytest.mark.slow
+def test_a_users_encoder_learns_and_is_never_imported_from_a_file(learn):
+    run = learn(lambda: toys.Sign(1000), encoder=encoders.Small)
+    assert run.returns == [1]
+    run.policy().save("policy.safetensors")
+    with pytest.raises(canter.UsageError, match=r"encoders:Small.*--encoder"):
+        canter.load_policy("policy.safetensors")
+    policy = canter.load_policy("policy.safetensors", encoder="encoders:Small")
+    assert [policy.act([x])[0].item() > 0 for x in (999, 1001)] == [False, True]
+    assert canter.export(policy, "policy.onnx").checked
+
+    def weights(run):
+        return {name: x for name, x in results(run).items() if "own.weights" in name}
+
+    untrained = weights(learn(lambda: toys.Sign(1000), encoder=encoders.Small, learning_rate=1e-20))
+    assert untrained.keys() == weights(run).keys() and untrained != weights(run)
+
+
+@pytest.mark.slow
+def test_a_report_shows_each_view_that_the_agent_declares(learn):
+    page = canter.report(learn(POLE, eval_every=2000, eval_episodes=2)).html()
+    for view in BUILT_IN[learn.name].views:
+        assert f'alt="{view.title}"'.replace("'", "&#39;") in page

@@ -33,7 +33,7 @@ def _never_moved(seed: SeedLog, config: Mapping[str, Any]) -> bool:
     enough = seed.first and seed.last and min(seed.first.episodes, seed.last.episodes) >= 3
     if not enough or config.get("init") or seed.step < config.get("steps", 0) / 2:
         return False
-    return abs(_moved(seed)) < 2 and not _fell_back(seed, config)
+    return abs(_moved(seed)) < 3 and not _fell_back(seed, config)
 
 
 def _fell_back(seed: SeedLog, config: Mapping[str, Any]) -> bool:

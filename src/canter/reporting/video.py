@@ -32,6 +32,7 @@ SMALLEST_SIDE = 320
 USUAL_FPS = 10
 GIF_FPS = 50  # Browsers slow down a GIF that is any faster.
 _PALETTE = "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1:dither=none"
+_GIF = ["-gifflags", "0"]  # Or frames are compared by their indices into different palettes.
 _MP4 = ["-vcodec", "libx264", "-pix_fmt", "yuv420p", "-preset", "veryfast", "-crf", "20"]
 
 
@@ -128,7 +129,9 @@ def _encode(frames: Iterator[np.ndarray], path: Path, fps: float) -> None:
     partial = path.absolute().with_name(path.name + PARTIAL)
     words = [imageio_ffmpeg.get_ffmpeg_exe(), "-y", "-v", "error", "-f", "rawvideo"]
     words += ["-pix_fmt", "rgb24", "-s", f"{width}x{height}", "-r", str(fps), "-i", "-"]
-    words += ["-vf", f"fps={min(fps, GIF_FPS)}:round=up,{_PALETTE}"] if kind == "gif" else _MP4
+    words += (
+        ["-vf", f"fps={min(fps, GIF_FPS)}:round=up,{_PALETTE}", *_GIF] if kind == "gif" else _MP4
+    )
     try:
         with subprocess.Popen(
             [*words, "-f", kind, f"file:{partial}"], stdin=subprocess.PIPE

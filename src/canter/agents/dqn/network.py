@@ -68,8 +68,9 @@ def make_network(
     network = QNetwork(encoder, gru, tower, settings.dueling, atoms)
     if not settings.noisy:
         return network
+    pictures = [index for index, part in enumerate(encoder.parts) if part]
     return eqx.tree_at(
-        lambda net: [*(part.dense for part in net.encoder.parts if part), *net.tower.layers],
+        lambda net: [*(net.encoder.parts[k].dense for k in pictures), *net.tower.layers],
         network,
         replace_fn=lambda layer: Noisy(layer, settings.noise_scale),
     )
