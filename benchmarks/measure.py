@@ -92,3 +92,21 @@ def measure(
     unsure = job["settings"].get("algorithm", "ppo") != "ppo" and first / rate > 1
     start_up = math.nan if unsure else began - first / rate - launched
     return Figures(rate, start_up, max(memory.values()), growth)
+
+
+def whole_process(
+    command: Sequence[Any], folder: Path, cache: Path | None = None
+) -> tuple[float, list[float]]:
+    """Its seconds and its own megabytes over time. Without a used `cache`, it starts cold."""
+    environment = os.environ | {"XDG_CACHE_HOME": str(cache or folder / "cache")}
+    launched, sizes = time.perf_counter(), []
+    with Path(folder, "output").open("w+") as output:
+        process = psutil.Popen(command, cwd=folder, env=environment, stdout=output, stderr=output)
+        while process.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                sizes.append(process.memory_info().rss / 1e6)
+            time.sleep(0.05)
+        if process.returncode:
+            output.seek(0)
+            raise RuntimeError(f"{command} failed:\n{output.read()}")
+    return time.perf_counter() - launched, [size for size in sizes if size]

@@ -1,5 +1,7 @@
 """Rejax, compiled ahead, with no evaluation, logs or checkpoints."""
 
+import functools
+
 import job
 
 settings = job.read()["settings"]
@@ -62,7 +64,18 @@ if "MinAtar" in settings["env"]:
 algorithm = algorithm.replace(eval_callback=lambda *_: 0)
 
 keys = jax.random.PRNGKey(0) if seeds == 1 else jax.random.split(jax.random.PRNGKey(0), seeds)
-train = jax.jit(algorithm.train if seeds == 1 else jax.vmap(algorithm.train)).lower(keys).compile()
+
+
+def at_rate(rate: float, keys: jax.Array) -> object:
+    train = algorithm.replace(learning_rate=rate).train
+    return train(keys) if seeds == 1 else jax.vmap(train)(keys)
+
+
+if rates := settings.get("grid", {}).get("learning_rate"):
+    whole = functools.partial(jax.vmap(at_rate, (0, None)), jax.numpy.array(rates))
+else:
+    whole = functools.partial(at_rate, settings["learning_rate"])
+train = jax.jit(whole).lower(keys).compile()
 job.mark(0)
 state, _ = jax.block_until_ready(train(keys))
 job.mark(int(state.global_step.sum()))

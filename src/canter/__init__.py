@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from canter.api.looking import check, dream, options, report
     from canter.api.playing import evaluate, export, record, watch
     from canter.api.runs import load_policy, load_run, load_world_model, resume, train
+    from canter.api.sweeps import load_sweep, sweep
     from canter.envs.jax_env import JaxEnv
     from canter.errors import Interrupted, TrainingError, UsageError
     from canter.policy.policy import Policy
@@ -61,6 +62,7 @@ __all__ = [
     "export",
     "load_policy",
     "load_run",
+    "load_sweep",
     "load_world_model",
     "options",
     "record",
@@ -68,6 +70,7 @@ __all__ = [
     "report",
     "resume",
     "setting",
+    "sweep",
     "train",
     "watch",
 ]
@@ -87,6 +90,7 @@ _HOMES = {
     "api.looking": ("check", "dream", "options", "report"),
     "api.playing": ("evaluate", "export", "record", "watch"),
     "api.runs": ("load_policy", "load_run", "load_world_model", "resume", "train"),
+    "api.sweeps": ("load_sweep", "sweep"),
     "envs.jax_env": ("JaxEnv",),
     "errors": ("Interrupted", "TrainingError", "UsageError"),
     "policy.policy": ("Policy",),

@@ -6,11 +6,12 @@ XLA runs a small network's operations one after another, so one seed would keep 
 """
 
 import contextlib
+import contextvars
 import ctypes
 import functools
 import os
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,7 +25,7 @@ from jax.flatten_util import ravel_pytree
 
 MAX_LANES = 2
 CACHE_BYTES = 2**30
-_AXIS = "lane"
+AXIS = "lane"
 # By default XLA ends the process when one lane waits 40 s for another, as it would behind a slow
 # environment, a breakpoint or a closed laptop lid.
 _PATIENT = {
@@ -33,10 +34,28 @@ _PATIENT = {
 }
 
 
+_share: contextvars.ContextVar[int | None] = contextvars.ContextVar("cores", default=None)
+
+
+@contextlib.contextmanager
+def limited_to(cores: int) -> Iterator[None]:
+    """For a run that shares the machine with others."""
+    token = _share.set(cores)
+    try:
+        yield
+    finally:
+        _share.reset(token)
+
+
 def core_count() -> int:
-    """The cores that this process may use."""
+    """The cores that this run may use."""
     process = psutil.Process()
-    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
+    own = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
+    return min(_share.get() or own, own)
+
+
+def mesh_of(first: int, count: int) -> jax.sharding.Mesh:
+    return jax.sharding.Mesh(np.array(jax.local_devices()[first : first + count]), (AXIS,))
 
 
 def on_cpu() -> bool:
@@ -89,11 +108,19 @@ class Lanes:
 
     wanted: int = 1
     count: int = 1
+    first: int = 0  # The number of its first device.
+    split: int = 1  # In the place of lanes, the devices that `divide` deals rows to.
 
     @property
     def sharding(self) -> jax.NamedSharding:
-        mesh = jax.sharding.Mesh(np.array(jax.local_devices()[: self.count]), (_AXIS,))
-        return jax.NamedSharding(mesh, jax.P())
+        return jax.NamedSharding(mesh_of(self.first, self.count * self.split), jax.P())
+
+    def divide(self, tree: Any, axis: int = 0) -> Any:
+        """Deals an axis out to the devices. XLA then adds up whatever is summed along it."""
+        if self.split == 1:
+            return tree
+        sharding = jax.NamedSharding(self.sharding.mesh, jax.P(*[None] * axis, AXIS))
+        return lax.with_sharding_constraint(tree, sharding)
 
     def spread(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Makes `function` run on every lane, on equal arguments."""
@@ -122,7 +149,7 @@ class Lanes:
         branches = [functools.partial(share, lane) for lane in range(self.wanted)]
         # Lanes meet once per array, which is slow, so all travels as one. Integers add exactly.
         if self.count > 1:
-            return _unpack(lax.psum(lax.switch(lax.axis_index(_AXIS), branches), _AXIS), shapes)
+            return _unpack(lax.psum(lax.switch(lax.axis_index(AXIS), branches), AXIS), shapes)
         # One device plays each lane in turn, still inside a branch. Called plainly, the tasks
         # would be fused with their surroundings, and round differently.
         always = lax.optimization_barrier(jnp.bool_(True))
@@ -148,12 +175,12 @@ class Lanes:
             return carry[0] + ravel_pytree(part)[0], stacked
 
         # The loop's bounds are hidden, so that one device does not unroll it.
-        first = lax.axis_index(_AXIS) if self.count > 1 else jnp.int32(0)
+        first = lax.axis_index(AXIS) if self.count > 1 else jnp.int32(0)
         begin, end = lax.optimization_barrier((first, first + self.wanted // self.count))
         zeros, unravel = ravel_pytree(jax.tree.map(jnp.zeros_like, summed))
         tables = jax.tree.map(lambda x: jnp.zeros((self.wanted, *x.shape), x.dtype), own)
         total, tables = lax.fori_loop(begin, end, body, (zeros, tables))
-        return unravel(lax.psum(total, _AXIS) if self.count > 1 else total), tables
+        return unravel(lax.psum(total, AXIS) if self.count > 1 else total), tables
 
 
 def _words(shape: Any) -> int:

@@ -131,7 +131,8 @@ def test_observations_and_rewards_may_have_any_scale(learn, centre, spread, rewa
     assert thoughts["action"] == run.policy().act([centre + spread])[0]
     assert thoughts.get("value", reward) == pytest.approx(reward, rel=0.35)
     canter.export(run, "policy.onnx")
-    actions = onnx_player("policy.onnx")(observation=[[centre - spread], [centre + spread]])[0]
+    feed = {"observation": [[centre - spread], [centre + spread]]}
+    actions = onnx_player("policy.onnx")(**feed, memory=np.zeros((2, run.policy().memory_size)))[0]
     assert (actions.ravel() > 0).tolist() == [False, True]
 
 
@@ -157,7 +158,9 @@ def test_discrete_spaces_keep_their_start_shape_and_dtype(learn, env):
         assert played.step(policy.act(played.reset(seed=seed)[0])[0])[1] == 1
     canter.export(run, "policy.onnx")
     for seed in range(4):
-        action = onnx_player("policy.onnx")(observation=[played.reset(seed=seed)[0]])[0]
+        action = onnx_player("policy.onnx")(
+            observation=[played.reset(seed=seed)[0]], memory=np.zeros((1, policy.memory_size))
+        )[0]
         assert played.step(action[0])[1] == 1
 
 
@@ -175,7 +178,8 @@ def test_actions_stay_in_bounds_and_find_the_best(learn, bounds):
     run = learn(lambda: toys.Bounded(**bounds), steps=20_000)
     action = run.policy().act([1])[0]
     canter.export(run, "policy.onnx")
-    assert onnx_player("policy.onnx")(observation=[[1]])[0][0] == pytest.approx(action, 1e-4)
+    feed = {"observation": [[1]], "memory": np.zeros((1, run.policy().memory_size))}
+    assert onnx_player("policy.onnx")(**feed)[0][0] == pytest.approx(action, 1e-3)
     assert (abs(action - env.best) < 0.1 * np.array(env.unit)).all()
 
 

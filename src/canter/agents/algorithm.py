@@ -44,6 +44,11 @@ class Algorithm(Settings, abc.ABC):
     run_defaults: ClassVar[Mapping[str, Any]] = {}  # Where those of `RunSettings` do not suit.
     other_policies: ClassVar[tuple[str, ...]] = ()  # Each is saved and evaluated too.
     views: ClassVar[tuple[View, ...]] = ()
+    # What a sweep searches by default. Traced numbers alone let its trials share a program.
+    search_space: ClassVar[Mapping[str, Any]] = {
+        "learning_rate": {"low": 1e-4, "high": 1e-2, "log": True},
+        "discount": [0.9, 0.95, 0.98, 0.99, 0.995, 0.999],
+    }
 
     num_envs: int | None = setting(
         None, "Parallel environments per seed.", at_least=1, at_most=2**20

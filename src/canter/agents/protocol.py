@@ -84,6 +84,7 @@ class Context(NamedTuple):
     # The same for equal shares of one job, as many as the agent's lanes. See `Lanes.add_up`.
     add_up: Callable[..., tuple[Any, Any]] = Lanes().add_up
     demos: Any = None  # The run's demonstrations, as `Demos`.
+    divide: Callable[..., Any] = Lanes().divide  # Deals a batch out to the devices of `split_envs`.
 
 
 class Tally(NamedTuple):
@@ -124,6 +125,11 @@ class Agent(eqx.Module):
     def spreads(self) -> bool:
         """Whether its lanes may have a device each. Otherwise one device plays them in turn."""
         return True
+
+    @property
+    def divides(self) -> bool:
+        """Whether `learn` passes its batches through `Context.divide`."""
+        return False
 
     @abc.abstractmethod
     def init(self, key: jax.Array) -> Any:

@@ -17,6 +17,9 @@ from canter.reporting.report import RunReport, check_report_destination
 from canter.reporting.settings import DreamSettings, OptionsSettings, ReportSettings
 from canter.run import Run
 from canter.settings import reject_unknown
+from canter.sweeping import effects
+from canter.sweeping.records import is_sweep
+from canter.sweeping.results import Sweep
 from canter.training.settings import EvaluationSettings, RunSettings
 
 
@@ -48,9 +51,15 @@ def report(
         raise UsageError("No run is given. Name the folders that `train` showed.")
     if out is not None:
         check_report_destination(as_path(out))
-    opened = [run if isinstance(run, Run) else load_run(run) for run in given]
+    opened, extras = [], []
+    for run in given:
+        if is_sweep(place := as_path(run)):
+            extras.append(effects.section(sweep := Sweep(place)))
+            opened += [load_run(path) for path in sweep.leading_runs()]
+        else:
+            opened.append(run if isinstance(run, Run) else load_run(run))
     distinct = {run.path.resolve(): run for run in opened}.values()
-    result = RunReport([run.log() for run in distinct], measure)
+    result = RunReport([run.log() for run in distinct], measure, extras)
     if out is not None:
         result.save(out)
     return result

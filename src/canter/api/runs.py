@@ -13,8 +13,8 @@ from canter.policy.world_model import WorldModel, read_world_model
 from canter.run import Run
 from canter.training import launch
 from canter.training.config import Config, read_toml
+from canter.training.control import Callback, Control
 from canter.training.progress import Progress
-from canter.training.seed import Callback
 from canter.training.warm_start import inherited_settings
 
 AnyPath: TypeAlias = str | PathLike[str]
@@ -23,17 +23,6 @@ AgentName: TypeAlias = str | type[Algorithm] | None
 
 def as_path(path: AnyPath) -> Path:
     return Path(path).expanduser()
-
-
-def _finished(path: Path, config: Config) -> Run:
-    source = config.source
-    parts = {"env": source.env, "env_args": source.args, "wrappers": source.wrappers}
-    return Run(
-        path,
-        parts,
-        OwnCode(type(config.algorithm), getattr(config.algorithm, "encoder", None)),
-        as_trained=True,
-    )
 
 
 def train(
@@ -64,7 +53,7 @@ def train(
         stored, {"algorithm": algorithm, "env": env, **settings}, inherited_settings
     )
     folder = None if out is None else as_path(out)
-    return _finished(*launch.start(merged, folder, Progress(progress), callback))
+    return Run.trained_with(*launch.start(merged, folder, Control(Progress(progress), callback)))
 
 
 def resume(
@@ -83,7 +72,9 @@ def resume(
     may not.
     """
     changes = {"algorithm": agent, "env": env, **settings}
-    return _finished(*launch.carry_on(as_path(run), changes, Progress(progress), callback))
+    return Run.trained_with(
+        *launch.carry_on(as_path(run), changes, Control(Progress(progress), callback))
+    )
 
 
 def load_run(

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from canter.api import looking, playing, runs
+from canter.api import looking, playing, runs, sweeps
 from canter.envs.atari_scores import human_normalized
 from canter.policy.policy import MAIN
 from canter.run import Run
@@ -88,6 +88,13 @@ def report(**options: Any) -> Outcome:
     return {"out": options["out"], "runs": made.table}, f"{made}\nWritten to {options['out']}"
 
 
+def sweep(**options: Any) -> Outcome:
+    found = sweeps.sweep(**options)
+    names = ("name", "settings", "state", "score", "returns", "error")
+    trials = [{name: getattr(trial, name) for name in names} for trial in found.trials]
+    return {"out": str(found.path), "winners": found.winners, "trials": trials}, str(found)
+
+
 def check(**options: Any) -> Outcome:
     report = looking.check(**options)
     names = ("ok", "errors", "warnings", "steps_per_second")
@@ -121,6 +128,7 @@ BY_NAME: dict[str, Callable[..., Outcome]] = {
     "watch": lambda **options: _played(playing.watch(**options)),
     "export": export,
     "report": report,
+    "sweep": sweep,
     "check": check,
     "dream": dream,
     "options": draw_options,

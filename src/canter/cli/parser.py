@@ -10,6 +10,7 @@ from canter.agents.registry import BUILT_IN, name_of
 from canter.errors import UsageError
 from canter.reporting.settings import DreamSettings, OptionsSettings, ReportSettings, WatchSettings
 from canter.settings import Code, Duration, Field, Settings, flag, show, suggest_setting
+from canter.sweeping.settings import Machines
 from canter.training.settings import EvaluationSettings, PolicyChoice, RunSettings
 
 COMMANDS = {
@@ -20,6 +21,7 @@ COMMANDS = {
     "watch": "Film a policy's episodes.",
     "export": "Write a policy as ONNX, and check it under onnxruntime.",
     "report": "Compare runs in one page.",
+    "sweep": "Train a grid of settings, or search for the best.",
     "check": "Look for the usual mistakes in an environment, and measure its speed.",
     "dream": "Draw the real future beside the one that a run's world model imagines.",
     "options": "Draw the options that a run of option-critic has learned.",
@@ -114,10 +116,14 @@ def _command(name: str, usage: str, detail: str = "", builds_env: bool = True) -
     return parser
 
 
-def _add_training(parser: Parser, algorithm: type[Algorithm] | None) -> None:
+def _add_quiet(parser: Parser) -> None:
     parser.add_argument(
         "--quiet", dest="progress", action="store_false", help="Do not show progress."
     )
+
+
+def _add_training(parser: Parser, algorithm: type[Algorithm] | None) -> None:
+    _add_quiet(parser)
     _add_settings(parser, "the run", RunSettings.fields())
     seen: dict[str, Field] = {}
     for cls in [algorithm] if algorithm else BUILT_IN.values():
@@ -213,6 +219,17 @@ def report_parser() -> Parser:
     return parser
 
 
+def sweep_parser() -> Parser:
+    parser = _command(
+        "sweep", "FILE --out DIR [--ray ADDRESS]", "Running it again continues.", False
+    )
+    parser.add_argument("file", metavar="FILE", help="TOML: settings, with [grid] or [search].")
+    parser.add_argument("--out", metavar="DIR", required=True, help="The folder for the trials.")
+    _add_quiet(parser)
+    _add_settings(parser, "machines", Machines.fields())
+    return parser
+
+
 def check_parser() -> Parser:
     parser = _command("check", "ENV", "The status is 2 if it finds an error.")
     parser.add_argument("env", metavar="ENV", help=_ENV_HELP)
@@ -245,6 +262,7 @@ FIXED_PARSERS = {  # Those whose options do not depend on an algorithm.
     "watch": watch_parser,
     "export": export_parser,
     "report": report_parser,
+    "sweep": sweep_parser,
     "check": check_parser,
     "dream": dream_parser,
     "options": options_parser,

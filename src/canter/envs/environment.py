@@ -25,7 +25,6 @@ from canter.envs.source import EnvSource, is_jax_env
 from canter.envs.vector_shard import VectorShard, check_autoreset, vector_mask_method
 from canter.envs.worker import WorkerShard
 from canter.errors import UsageError
-from canter.registration import NATIVE_ENVS
 from canter.spaces import EnvSpec, InfoField
 
 # Workers pay off when each has this much to do per tick, and there is this much to do in all.
@@ -108,8 +107,8 @@ class JaxEnvironment(Environment):
         self.source, self.env = source, env
         self.spec = describe_jax(env, keys)
         self.episode_limit = getattr(env, "max_episode_steps", None)
-        native = isinstance(source.env, str) and source.env in NATIVE_ENVS
-        self._identity = env if native else object()
+        by_id = isinstance(source.env, str) and "from_python" not in source.to_text()
+        self._identity = str(source) if by_id else object()
 
     def _infos(self) -> Generator[tuple[Any, bool], None, None]:
         yield info_shapes(self.env, self.spec), True  # Every step has the same fields.

@@ -90,7 +90,7 @@ class JaxStepper:
     env: JaxEnv = field(compare=False)
     spec: EnvSpec
     count: int
-    # A user's environment may be changed between runs, so only Canter's own share programs.
+    # A user's environment may be changed between runs, so only those with ids share programs.
     identity: object = field(default_factory=object)
 
     on_host = False

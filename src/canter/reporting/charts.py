@@ -39,7 +39,7 @@ class Chart(NamedTuple):
     draw: Callable[[Any], None]
 
 
-def _short(label: str) -> str:
+def shortened(label: str) -> str:
     label = "".join(x if x.isprintable() else " " for x in label)
     return label if len(label) <= LONGEST_LABEL else f"{label[:15]}…{label[-20:]}"
 
@@ -67,7 +67,7 @@ def _on_one_grid(lines: Sequence[Line]) -> Line:
 
 
 def _legend(axes: Any, handles: Sequence[Any], labels: Sequence[str]) -> None:
-    labels = list(map(_short, labels))
+    labels = list(map(shortened, labels))
     columns = max(60 // (max(map(len, labels)) + 6), 1)
     axes.legend(
         handles,
@@ -138,7 +138,7 @@ def _intervals(entrants: Sequence[Entrant], axes: Any) -> None:
             axes.plot(found.value, place + shift, marker, color=colour, ms=4)
             if found.low is not None:
                 axes.plot(found[1:], [place + shift] * 2, color=colour)
-    axes.set_yticks(range(len(entrants)), [_short(x.label) for x in entrants])
+    axes.set_yticks(range(len(entrants)), [shortened(x.label) for x in entrants])
     axes.set(
         ylim=(len(entrants) - 0.4, -0.6),
         xlabel="● interquartile mean,  ■ median,  ◆ mean,  | seeds",
@@ -204,11 +204,11 @@ def all_charts(tasks: Sequence[Task]) -> Iterator[Chart]:
     for task in tasks:
         shown = leaders(task)
         for chart in learning_charts(shown) + score_charts(shown):
-            yield chart._replace(title=f"{chart.title}\n{_short(task.name)}")
+            yield chart._replace(title=f"{chart.title}\n{shortened(task.name)}")
         for x in shown:
             for view in x.run.kind.views if x.run and x.run.kind else ():
                 for chart in view_charts(x.run, view):  # type: ignore[arg-type]
-                    yield chart._replace(title=f"{chart.title}\n{_short(x.label)}")
+                    yield chart._replace(title=f"{chart.title}\n{shortened(x.label)}")
 
 
 def sheet(charts: Sequence[Chart], titled: bool = True) -> Any:

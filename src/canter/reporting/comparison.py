@@ -26,7 +26,15 @@ MEASURES = {
     "training": "the mean return in the last tenth of training so far",
     "normalized": "scaled for each task, from 0 for its worst seed to 1 for its best",
 }
-_INCIDENTAL = {"seed", "seeds", "log_every", "checkpoint_every", "env_workers", "loggers"}
+_INCIDENTAL = {
+    "seed",
+    "seeds",
+    "log_every",
+    "checkpoint_every",
+    "env_workers",
+    "loggers",
+    "devices",
+}
 
 
 @dataclass(frozen=True)
@@ -57,7 +65,7 @@ class Task:
     entrants: list[Entrant]  # The best first.
 
 
-def _task_name(config: Mapping[str, Any]) -> str:
+def task_name(config: Mapping[str, Any]) -> str:
     parts = [*config.get("env_args", ()), *config.get("wrappers", ())]
     parts += [f"reward from {field}"] if (field := config.get("reward_from")) else []
     return f"{config.get('env')}" + (f" ({', '.join(parts)})" if parts else "")
@@ -133,7 +141,7 @@ def compare(runs: Sequence[RunLog], measure: str) -> list[Task]:
     """A task for each environment and, where several methods ran on all of them, one for all."""
     groups = collections.defaultdict(list)
     for label, run in zip(_labels(runs), runs, strict=True):
-        groups[_task_name(run.config)].append((label, run))
+        groups[task_name(run.config)].append((label, run))
     tasks = []
     for name, members in groups.items():
         scored = zip(members, _scores([run for _, run in members], measure), strict=True)

@@ -63,7 +63,7 @@ def _views(entrant: Entrant) -> list[Picture]:
 def number(value: Any) -> str:
     if not isinstance(value, float):
         return "" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.4g}"
 
 
 def _section(task: Task) -> dict[str, Any]:

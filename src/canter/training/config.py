@@ -156,6 +156,13 @@ class Config:
         )
         return float(clip or "inf")
 
+    def objects(self) -> dict[str, Any]:
+        """What its file may be unable to hold, as `merge` takes it."""
+        source, own = self.source, getattr(self.algorithm, "encoder", None)
+        parts = {"env": source.env, "env_args": source.args, "wrappers": source.wrappers}
+        given = {"algorithm": type(self.algorithm), "encoder": own, "demos": self.episodes}
+        return parts | given | {"init": self.init}
+
     def values(self) -> dict[str, Any]:
         """Plain data, as in `config.toml`."""
 

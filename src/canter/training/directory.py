@@ -45,13 +45,17 @@ def fresh_path(algorithm: str, env: str) -> Path:
     return path
 
 
-def check_unused(run: Path) -> None:
+def check_unused(run: Path, allowed: tuple[str, ...] = ()) -> None:
     if (run / CONFIG).exists():
         raise UsageError(
             f"{run} already holds a run. Continue it with `canter resume {run}`, "
             "or choose another --out."
         )
-    leftovers = (_LOCK, CONFIG + PARTIAL)  # All that a run killed at its very start leaves.
+    leftovers = (
+        _LOCK,
+        CONFIG + PARTIAL,
+        *allowed,
+    )  # All that a run killed at its very start leaves.
     if run.is_file() or (run.is_dir() and any(p.name not in leftovers for p in run.iterdir())):
         raise UsageError(f"{run} already exists and is not an empty folder. Choose another --out.")
 
@@ -63,9 +67,9 @@ def check_is_run(run: Path) -> None:
 
 
 @contextlib.contextmanager
-def exclusive(run: Path) -> Iterator[None]:
+def exclusive(run: Path, patience: float = 0) -> Iterator[None]:
     """The operating system frees the lock when its process ends, however that happens."""
-    lock = filelock.FileLock(run / _LOCK, blocking=False)
+    lock = filelock.FileLock(run / _LOCK, timeout=patience)
     try:
         lock.acquire()
     except filelock.Timeout:

@@ -1,8 +1,6 @@
 """Starts a run or continues one."""
 
 import dataclasses
-import threading
-import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -15,32 +13,26 @@ from canter.spaces import EnvSpec
 from canter.training import directory
 from canter.training.checkpoint import read_summary
 from canter.training.config import Config, read_toml
-from canter.training.loggers import Loggers, check_installed
+from canter.training.control import Control, stop_on_signals
+from canter.training.loggers import check_installed
 from canter.training.plan import DEMOS_HASH, Plan, headline, make_plan
-from canter.training.progress import Progress
-from canter.training.seed import Callback
-from canter.training.seeds import share_time, stop_on_signals, train_seeds
+from canter.training.seeds import train_seeds
 from canter.training.warm_start import WarmStart
 
 
-def start(
-    config: Config, out: Path | None, progress: Progress, callback: Callback | None
-) -> tuple[Path, Config]:
-    began = time.perf_counter()
+def start(config: Config, out: Path | None, control: Control) -> tuple[Path, Config]:
     if out:
         directory.check_unused(out)
-    with stop_on_signals() as stop:
-        plan = _prepare(config, progress, None, True)
+    with stop_on_signals(control.stop):
+        plan = _prepare(config, control, None, True)
         run = out or directory.fresh_path(config.values()["algorithm"], config.source.name)
         with directory.claim(run):
-            _train(plan, run, {}, progress, stop, callback, began)
+            _train(plan, run, {}, control)
     return run, plan.config
 
 
-def carry_on(
-    run: Path, changes: Mapping[str, Any], progress: Progress, callback: Callback | None
-) -> tuple[Path, Config]:
-    began = time.perf_counter()
+def carry_on(run: Path, changes: Mapping[str, Any], control: Control) -> tuple[Path, Config]:
+    progress = control.progress
     directory.check_is_run(run)
     with directory.exclusive(run):
         if changes.get("preset"):
@@ -66,14 +58,14 @@ def carry_on(
                         f"For {config.run.steps:,} more, use --steps {taken + config.run.steps}."
                     )
         progress.show(*notes)
-        with stop_on_signals() as stop:
-            plan = _prepare(config, progress, trained, len(steps) < config.run.seeds)
-            _train(plan, run, steps, progress, stop, callback, began)
+        with stop_on_signals(control.stop):
+            plan = _prepare(config, control, trained, len(steps) < config.run.seeds)
+            _train(plan, run, steps, control)
     return run, plan.config
 
 
 def _prepare(
-    config: Config, progress: Progress, saved: Mapping[str, Any] | None, begins: bool
+    config: Config, control: Control, saved: Mapping[str, Any] | None, begins: bool
 ) -> Plan:
     """Checks and compiles everything, and writes nothing.
 
@@ -95,31 +87,20 @@ def _prepare(
             "or start a new run."
         )
     start = WarmStart(config, environment.spec) if begins and config.run.init else None
-    progress.show(headline(config))
-    return dataclasses.replace(make_plan(config, environment, demos), start=start)
+    control.progress.show(headline(config))
+    return dataclasses.replace(make_plan(config, environment, demos, control.gangs), start=start)
 
 
-def _train(
-    plan: Plan,
-    run: Path,
-    steps_taken: Mapping[int, int],
-    progress: Progress,
-    stop: threading.Event,
-    callback: Callback | None,
-    began: float,
-) -> None:
-    settings = plan.config.run
+def _train(plan: Plan, run: Path, steps_taken: Mapping[int, int], control: Control) -> None:
+    settings, progress = plan.config.run, control.progress
     plan.config.write(run / directory.CONFIG)
     progress.show(*plan.describe(), f"  {'run':<12} {run}")
     progress.expect(
         settings.steps, {seed: steps_taken.get(seed, 0) for seed in settings.seed_range}
     )
-    loggers = Loggers(settings.loggers, plan.config.values(), progress.say)
     try:
-        deadlines = share_time(plan, steps_taken, began)
-        train_seeds(plan, run, progress, stop, callback, deadlines, loggers)
+        train_seeds(plan, run, steps_taken, control)
     finally:
-        loggers.close()
         progress.clear()
-    if stop.is_set():
+    if control.stop.is_set():
         raise Interrupted(f"Interrupted and saved. Continue with: canter resume {run}")

@@ -82,7 +82,7 @@ def initial_state(stepper: Stepper, agent: Agent, seed: Array, demos: Any) -> Ru
 
 
 def collect(
-    stepper: Stepper, agent: Agent, state: RunState, orders: Orders, progress: Array
+    stepper: Stepper, lanes: Lanes, agent: Agent, state: RunState, orders: Orders, progress: Array
 ) -> tuple[Any, Array, Rollout, Array]:
     """The environments' state and the memory after a rollout, itself, and its logged fields."""
     ticks, count = agent.rollout_length, agent.env_count
@@ -91,7 +91,7 @@ def collect(
     env, inputs = stepper.prepare(state.env, orders.handle, step_key, ticks, _real_steps(state))
 
     def tick(carry: Any, drawn: Any) -> tuple[Any, Any]:
-        env, rows, memory = carry
+        env, rows, memory = lanes.divide(carry)
         action, memory, extras = agent.act(state.agent, rows, memory, drawn[0], progress)
         action = action.astype(agent.spec.action_dtype).reshape(count, agent.spec.action_size)
         memory = jnp.where(rows.last[:, None], 0.0, memory)
@@ -143,11 +143,13 @@ def run_chunk(
     def update(state: RunState, _: Array) -> _Update:
         progress = jnp.minimum(_real_steps(state) / orders.budget, 1)
         key = _key(orders.seed, _LEARN, state.updates)
-        context = Context(key, progress, lanes.side_by_side, lanes.add_up, orders.demos)
+        context = Context(
+            key, progress, lanes.side_by_side, lanes.add_up, orders.demos, lanes.divide
+        )
         if agent.settings.offline:
             learned, metrics = agent.study(state.agent, context)
             return _Update(_advance(state._replace(agent=learned), 1), metrics)
-        gather = functools.partial(collect, stepper, agent, state, orders, progress)
+        gather = functools.partial(collect, stepper, lanes, agent, state, orders, progress)
         # Lanes that need no host repeat the rollout, which is quicker than passing it on.
         env, memory, rollout, info = lanes.side_by_side(gather)[0] if stepper.on_host else gather()
         clipped = jnp.clip(rollout.rows.reward, -orders.reward_limit, orders.reward_limit)

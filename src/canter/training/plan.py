@@ -1,5 +1,6 @@
-"""How a run will use this machine. Beyond `Lanes.add_up`'s rounding, none of it changes results."""
+"""How a run will use this machine. That can change the rounding of its results, and no more."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,9 +23,13 @@ from canter.envs.jax_env import JaxBatch
 from canter.envs.protocol import Batch, EpisodeSeeds
 from canter.errors import UsageError
 from canter.training.config import Config
-from canter.training.program import Program, compile_program, state_bytes
+from canter.training.gangs import Gang, Gangs
+from canter.training.program import Program, Stack, compile_program, state_bytes
+from canter.training.settings import RunSettings
 
 DEMOS_HASH = "demos_hash"
+MAX_BATCH = 256
+BATCHED_BYTES = 2**24  # A batched loop copies its whole state at every update.
 MAX_HOST_ENVS = 4096
 MAX_ROLLOUT_ROWS = 2**28
 ADVISED_SHARE = 0.85  # Of the free memory. The rest is for compiling and for the environments.
@@ -48,12 +53,26 @@ class Plan:
     lanes: Lanes
     workers: int  # For each of those seeds.
     demos: Demos | None
+    places: int = 1  # The devices that seeds are dealt out to.
+    gang: Gang | None = None  # Runs its chunks, if seeds are batched.
     start: Callable[[Any, int], Any] | None = None  # Fills a seed's new agent state from `init`.
 
     @functools.cached_property
     def facts(self) -> dict[str, Any]:
         """What a checkpoint records of the run."""
         return self.config.values() | ({DEMOS_HASH: fingerprint(self.demos)} if self.demos else {})
+
+    def placed(self, turn: int) -> "Plan":
+        """The plan for the seed with this turn, on its own device."""
+        if self.gang or not (first := turn % self.places):
+            return self
+        lanes, stepper = (
+            dataclasses.replace(self.lanes, first=first),
+            _stepper(self.agent, self.environment),
+        )
+        program = compile_program(stepper, self.agent, self.demos, lanes)
+        demos = jax.device_put(self.demos, lanes.sharding)
+        return dataclasses.replace(self, lanes=lanes, program=program, demos=demos)
 
     def batch(self, seed: int) -> Batch:
         seeds = EpisodeSeeds(seed, "training")
@@ -63,7 +82,7 @@ class Plan:
 
     @property
     def bytes(self) -> int:
-        return self.program.bytes * self.threads * self.lanes.count
+        return self.program.bytes * (self.places if self.gang else self.threads) * self.lanes.count
 
     def describe(self) -> list[str]:
         spec, count = self.environment.spec, self.agent.env_count
@@ -73,6 +92,9 @@ class Plan:
         cores = f"CPU, {_count(devices.core_count(), 'core')}"
         sharing = f"{_count(self.threads, 'seed')} at a time"
         sharing += f" on {self.lanes.count} of them" if self.lanes.count > 1 else ""
+        sharing += " in one batch" if self.gang else ""
+        used = max(self.places, self.lanes.split)
+        sharing += f", {'split ' * (self.lanes.split > 1)}over {used} devices" if used > 1 else ""
         process = psutil.Process().memory_info().rss
         use = "only to evaluate" if self.agent.settings.offline else f"{count} side by side{place}"
         lines = {
@@ -111,14 +133,47 @@ def _check_room(agent: Agent, needed: int) -> int:
     return room
 
 
-def make_plan(config: Config, environment: Environment, demos: Demos | None = None) -> Plan:
+def _stepper(agent: Agent, environment: Environment) -> Any:
+    return Idle() if agent.settings.offline else environment.stepper(agent.env_count)
+
+
+def device_count(run: RunSettings) -> int:
+    present = jax.local_device_count()
+    if (run.devices or 0) > present:
+        raise UsageError(
+            f"devices (--devices) is {run.devices}, and JAX finds {present} here. Use "
+            "--devices auto or, to simulate more on a CPU, set JAX_NUM_CPU_DEVICES."
+        )
+    return run.devices or (1 if devices.on_cpu() and not run.split_envs else present)
+
+
+def _is_batched(run: RunSettings, agent: Agent, on_host: bool, size: int, members: int) -> bool:
+    if on_host and (run.batch_seeds or run.split_envs):
+        raise UsageError(
+            "batch_seeds and split_envs are for JAX environments, and this one steps in Python. "
+            "Leave them out: --devices then gives each seed a device."
+        )
+    if run.split_envs and (run.batch_seeds or not agent.divides):
+        raise UsageError(
+            "split_envs (--split-envs) is for on-policy agents such as ppo, without --batch-seeds. "
+            "Leave it out."
+        )
+    if run.split_envs and agent.env_count % device_count(run):
+        raise UsageError(
+            f"With --split-envs, make num_envs a multiple of the {device_count(run)} devices."
+        )
+    suits = not (devices.on_cpu() or on_host or run.split_envs) and size <= BATCHED_BYTES
+    return suits and members > 1 if run.batch_seeds is None else run.batch_seeds
+
+
+def make_plan(config: Config, environment: Environment, demos: Demos | None, gangs: Gangs) -> Plan:
     """Compiles the loop, and refuses a run that cannot fit in memory."""
     algorithm, run, offline = config.algorithm, config.run, config.algorithm.offline
     if isinstance(algorithm, DemoSettings):  # Neither a program nor a policy file holds the path.
         algorithm = algorithm.replace(demos="")
     agent = algorithm.build(environment.spec)
     count, cores = agent.env_count, devices.core_count()
-    stepper: Any = Idle() if offline else environment.stepper(count)
+    stepper = _stepper(agent, environment)
     if stepper.on_host and count > MAX_HOST_ENVS:
         raise UsageError(f"num_envs is {count:,}. For Gymnasium, use at most {MAX_HOST_ENVS:,}.")
     if count * agent.rollout_length > MAX_ROLLOUT_ROWS:
@@ -134,19 +189,32 @@ def make_plan(config: Config, environment: Environment, demos: Demos | None = No
             "eval_every needs environments of its own, and a VectorEnv is in use for training. "
             "Pass a function that makes the environment."
         )
-    _check_room(agent, state_bytes(stepper, agent, demos))  # Before the wait for the compiler.
+    size, places = state_bytes(stepper, agent, demos), device_count(run)
+    _check_room(agent, size)  # Before the wait for the compiler.
+    if _is_batched(run, agent, stepper.on_host, size, run.seeds * gangs.runs):
+        threads = min(run.seeds, MAX_BATCH)
+        members = min(threads * gangs.runs, MAX_BATCH)
+        places = min(places, members)
+        stack = Stack(-(-members // places) * places, places)
+        program = compile_program(stepper, agent, demos, Lanes(), stack)
+        _check_room(agent, program.bytes)
+        gang = gangs.gang(program.chunk, stack, demos and fingerprint(demos))
+        return Plan(config, environment, agent, program, threads, Lanes(), 0, demos, places, gang)
 
-    threads = min(run.seeds, cores)
-    workers = environment.choose_workers(run.env_workers, count, run.steps, cores // threads)
+    split, places = (places, 1) if run.split_envs else (1, places)
+    threads = 1 if run.split_envs else min(run.seeds, max(cores, places))
+    workers = environment.choose_workers(
+        run.env_workers, count, run.steps, max(cores // threads, 1)
+    )
     workers = 0 if offline else workers
     if stepper.on_host and not workers:
         threads = 1  # Python environments in one process would only take turns.
-    wanted = min(agent.lanes, devices.MAX_LANES) if devices.on_cpu() else 1
-    spread = threads == 1 and agent.spreads
-    lanes = Lanes(wanted, min(wanted, devices.available_lanes()) if spread else 1)
+    wanted = min(agent.lanes, devices.MAX_LANES) if devices.on_cpu() and split == 1 else 1
+    spread = threads == 1 and places == 1 and agent.spreads
+    lanes = Lanes(wanted, min(wanted, devices.available_lanes()) if spread else 1, split=split)
     program = compile_program(stepper, agent, demos, lanes)
 
     room = _check_room(agent, program.bytes * lanes.count)
-    threads = max(1, min(threads, room // (2 * program.bytes)))
+    threads = max(1, min(threads, places * room // (2 * program.bytes)))
     demos = jax.device_put(demos, lanes.sharding, may_alias=True)
-    return Plan(config, environment, agent, program, threads, lanes, workers, demos)
+    return Plan(config, environment, agent, program, threads, lanes, workers, demos, places)

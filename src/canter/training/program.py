@@ -1,6 +1,7 @@
 """Compiles the loop, once for each structure of agent, environment and demonstrations."""
 
 import functools
+import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -17,6 +18,9 @@ SMALL_NETWORK = 50_000  # Weights.
 _NUMBER, _WHOLE = (jax.ShapeDtypeStruct((), kind) for kind in (jnp.float32, jnp.int32))
 
 
+_compiling = threading.Lock()  # Runs that start together wait for one compilation.
+
+
 class Program(NamedTuple):
     like: RunState  # The state's shapes.
     init: Any  # (agent, seed, demos) -> state
@@ -24,6 +28,17 @@ class Program(NamedTuple):
     pretrain: Any  # The same, or None if the agent has no such phase.
     conclude: Any  # (state, agent, demos) -> state, which follows it.
     bytes: int  # The memory that a chunk needs on each lane.
+
+
+class Stack(NamedTuple):
+    """A chunk for `size` seeds at once. All but the demonstrations get a first axis for them."""
+
+    size: int
+    devices: int
+
+    @property
+    def sharding(self) -> jax.NamedSharding:
+        return jax.NamedSharding(devices.mesh_of(0, self.devices), jax.P(devices.AXIS))
 
 
 class _Shapes(NamedTuple):
@@ -45,12 +60,18 @@ def _shapes(stepper: Stepper, agent: Agent, demos: Any) -> _Shapes:
 
 
 def state_bytes(stepper: Stepper, agent: Agent, demos: Any) -> int:
-    like = _prepare(_shapes(stepper, agent, demos))[-1]
+    with _compiling:
+        like = _prepare(_shapes(stepper, agent, demos))[-1]
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(like))
 
 
-def compile_program(stepper: Stepper, agent: Agent, demos: Any, lanes: Lanes) -> Program:
-    return _compile(_shapes(stepper, agent, demos), lanes)
+def compile_program(
+    stepper: Stepper, agent: Agent, demos: Any, lanes: Lanes, stack: Stack | None = None
+) -> Program:
+    with _compiling:
+        return _compile(
+            _shapes(stepper, agent, demos), lanes, stack, agent.lanes < devices.core_count()
+        )
 
 
 @functools.lru_cache(maxsize=16)
@@ -66,12 +87,34 @@ def _conclude(state: RunState, agent: Agent, demos: Any) -> RunState:
     return state._replace(agent=agent.conclude(state.agent, demos))
 
 
-@functools.lru_cache(maxsize=16)
-def _compile(shapes: _Shapes, lanes: Lanes) -> Program:
+def _compile_stack(chunk: Callable[..., Any], stack: Stack, like: Any, options: Any) -> Any:
+    """Each device loops over its own seeds, and never waits for another."""
+
+    def several(state: RunState, agent: Agent, orders: Orders, demos: Any) -> Any:
+        return jax.vmap(lambda *own: chunk(*own[:2], own[2]._replace(demos=demos)))(
+            state, agent, orders
+        )
+
+    (state, agent, orders), (mesh, own) = like, (stack.sharding.mesh, stack.sharding.spec)
+    stacked = jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct((stack.size, *x.shape), x.dtype, sharding=stack.sharding),
+        (state, agent, orders._replace(demos=None)),
+    )
+    specs = (own, own, own, jax.P())
+    spread = jax.shard_map(several, mesh=mesh, in_specs=specs, out_specs=own, check_vma=False)
+    return (
+        jax.jit(spread, donate_argnums=0, compiler_options=options)
+        .lower(*stacked, orders.demos)
+        .compile()
+    )
+
+
+@functools.lru_cache(maxsize=64)
+def _compile(shapes: _Shapes, lanes: Lanes, stack: Stack | None, idle_cores: bool) -> Program:
     agent, demos, init, like = _prepare(shapes)
     actor = jax.eval_shape(type(agent).actor, agent, like.agent)
     small = sum(leaf.size for leaf in jax.tree.leaves(actor)) <= SMALL_NETWORK
-    options = devices.compiler_options(split=not small and agent.lanes < devices.core_count())
+    options = devices.compiler_options(split=idle_cores and not small)
     orders = Orders(_WHOLE, _WHOLE, _NUMBER, _NUMBER, _WHOLE, _WHOLE, _WHOLE, demos)
 
     def compiled(function: Callable[..., Any], third: Any) -> Any:
@@ -81,7 +124,12 @@ def _compile(shapes: _Shapes, lanes: Lanes) -> Program:
         )
         return jitted.lower(like, agent, third).compile()
 
-    chunk = compiled(functools.partial(run_chunk, shapes.stepper, lanes), orders)
+    one = functools.partial(run_chunk, shapes.stepper, lanes)
+    chunk = (
+        _compile_stack(one, stack, (like, agent, orders), options)
+        if stack
+        else compiled(one, orders)
+    )
     pretrain = conclude = None
     if agent.pretrain_steps is not None:
         pretrain = compiled(functools.partial(pretrain_chunk, lanes), orders)

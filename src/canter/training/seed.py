@@ -4,9 +4,8 @@ import contextlib
 import copy
 import threading
 import time
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import numpy as np
@@ -19,15 +18,13 @@ from canter.policy.world_model import WorldModel
 from canter.training import directory, faults
 from canter.training.blocks import LARGE_BYTES, Blocks
 from canter.training.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+from canter.training.control import Control
 from canter.training.ledger import Ledger
 from canter.training.loggers import Loggers
 from canter.training.logs import Logs, with_info
 from canter.training.loop import Orders, RunState, Trace, has_begun, trace_capacity
 from canter.training.plan import Plan
-from canter.training.progress import Progress
 from canter.training.scoring import Scoring
-
-Callback: TypeAlias = Callable[[int, int, dict[str, Any], Policy], object]
 
 CHUNK_SECONDS = 0.25  # Also about how long Ctrl-C waits.
 PRETRAINING_ROWS = 50
@@ -39,9 +36,7 @@ def train_seed(
     plan: Plan,
     run: Path,
     seed: int,
-    progress: Progress,
-    stop: threading.Event,
-    callback: Callback | None,
+    control: Control,
     deadline: float,
     loggers: Loggers,
 ) -> None:
@@ -50,17 +45,18 @@ def train_seed(
     After the `deadline`, by `time.perf_counter`, it begins no more than a first chunk.
     """
     with contextlib.closing(plan.batch(seed)) as batch:
-        trainer = _Trainer(plan, directory.seed_folder(run, seed), seed, batch, progress)
-        with loggers.following(trainer.folder):
-            trainer.run(stop, callback, deadline)
+        trainer = _Trainer(plan, directory.seed_folder(run, seed), seed, batch, control)
+        with (
+            loggers.following(trainer.folder),
+            plan.gang.membership() if plan.gang else contextlib.nullcontext(),
+        ):
+            trainer.run(deadline)
 
 
 class _Trainer:
-    def __init__(
-        self, plan: Plan, folder: Path, seed: int, batch: Batch, progress: Progress
-    ) -> None:
+    def __init__(self, plan: Plan, folder: Path, seed: int, batch: Batch, control: Control) -> None:
         self.plan, self.folder, self.seed = plan, folder, seed
-        self.batch, self.progress = batch, progress
+        self.batch, self.control, self.progress = batch, control, (progress := control.progress)
         agent = jax.tree.map(np.float32, plan.agent)
         saved = read_checkpoint(folder, progress.say)
         if saved:
@@ -89,7 +85,7 @@ class _Trainer:
     def _place(self, leaf: Any) -> jax.Array:
         """Chunks overwrite the state in place, so every array needs memory of its own."""
         array, lanes = leaf.load() if isinstance(leaf, Blocks) else leaf, self.plan.lanes
-        has_it = array.nbytes >= LARGE_BYTES and lanes.count == 1
+        has_it = array.nbytes >= LARGE_BYTES and lanes.count * lanes.split == 1
         return jax.device_put(array, lanes.sharding, may_alias=has_it)
 
     def _restore(self, saved: Checkpoint) -> RunState:
@@ -107,7 +103,8 @@ class _Trainer:
             )
         return state._replace(rows=rows._replace(last=rows.last | lost))
 
-    def run(self, stop: threading.Event, callback: Callback | None, deadline: float) -> None:
+    def run(self, deadline: float) -> None:
+        stop, callback = self.control.stop, self.control.callback
         settings, ledger = self.plan.config.run, self.ledger
         assert settings.log_every
         self.progress.begin(self.seed, ledger.step)
@@ -120,7 +117,7 @@ class _Trainer:
             halted = not self._pretrain(stop, deadline)
             self.progress.begin(self.seed, 0)
         if not halted:
-            self._evaluate_if_due(stop)
+            self._evaluate_if_due(stop, again=True)
         saved_at = clock = time.perf_counter()
         while ledger.step < settings.steps and not (
             halted or stop.is_set() or self.scoring.reached
@@ -130,7 +127,7 @@ class _Trainer:
             before = self._snapshot() if fragile and size <= COPIED_BYTES else None
             try:
                 steps = min(next_row, self.scoring.next_step) - ledger.step
-                trace = self._chunk(self.plan.program.chunk, steps, updates)
+                trace = self._chunk(self.plan.gang or self.plan.program.chunk, steps, updates)
             except (Exception, KeyboardInterrupt):
                 if not (fragile and stop.is_set()):
                     raise
@@ -217,14 +214,16 @@ class _Trainer:
         self.logs.add_row("timing", {"step": row["step"], "seconds": f"{self.ledger.seconds:.4f}"})
         return row
 
-    def _evaluate_if_due(self, stop: threading.Event) -> None:
+    def _evaluate_if_due(self, stop: threading.Event, again: bool = False) -> None:
         """A stop drops the evaluation, which is then the first thing that resuming does."""
-        if self.ledger.step >= self.scoring.next_step and not stop.is_set():
+        if due := self.ledger.step >= self.scoring.next_step and not stop.is_set():
             try:
                 self.scoring.evaluate(self._policies(), stop)
             except (Exception, KeyboardInterrupt):
                 if not stop.is_set():
                     raise
+        if (due or again) and self.ledger.step < self.plan.config.run.steps:
+            self.control.evaluated(self.seed)
 
     def _chunk(self, compiled: Any, steps: float, updates: int) -> Trace:
         orders = Orders(

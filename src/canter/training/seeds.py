@@ -1,52 +1,22 @@
-"""Spreads a run's seeds over threads, and turns signals into an orderly stop."""
+"""Spreads a run's seeds over threads and devices."""
 
 import contextlib
+import dataclasses
 import math
-import os
-import signal
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
-from canter.envs import worker
+from canter.training.control import Control
 from canter.training.loggers import Loggers
 from canter.training.plan import Plan
-from canter.training.progress import Progress
-from canter.training.seed import Callback, train_seed
-
-# Shells and wrappers often deliver one key press twice.
-IMPATIENT_AFTER_SECONDS = 1.0
+from canter.training.seed import train_seed
 
 
-@contextlib.contextmanager
-def stop_on_signals() -> Iterator[threading.Event]:
-    """An event that Ctrl-C or SIGTERM sets. A later Ctrl-C interrupts as usual."""
-    stop, times = threading.Event(), []
-
-    def handle(number: int, frame: Any) -> None:
-        times.append(time.monotonic())
-        if len(times) == 1:
-            stop.set()
-            with contextlib.suppress(OSError):  # Unlike print, this is safe in a handler.
-                os.write(2, b"\nSaving after this update. Ctrl-C again drops it.\n")
-        elif number == signal.SIGINT and times[-1] - times[0] > IMPATIENT_AFTER_SECONDS:
-            worker.kill_all()
-            raise KeyboardInterrupt
-
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
-    before = {number: signal.signal(number, handle) for number in numbers}
-    try:
-        yield stop
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
-
-
-def share_time(plan: Plan, steps_taken: Mapping[int, int], began: float) -> dict[int, float]:
+def _share_time(plan: Plan, steps_taken: Mapping[int, int], began: float) -> dict[int, float]:
     """Each seed's deadline. Seeds that have to take turns get equal parts of `time_limit`."""
     settings, now = plan.config.run, time.perf_counter()
     left = began + (settings.time_limit or math.inf) - now
@@ -55,39 +25,36 @@ def share_time(plan: Plan, steps_taken: Mapping[int, int], began: float) -> dict
     return {seed: now + left * (k // plan.threads + 1) / turns for k, seed in enumerate(waiting)}
 
 
-def train_seeds(
-    plan: Plan,
-    run: Path,
-    progress: Progress,
-    stop: threading.Event,
-    callback: Callback | None,
-    deadlines: Mapping[int, float],
-    loggers: Loggers,
-) -> None:
+def train_seeds(plan: Plan, run: Path, steps_taken: Mapping[int, int], control: Control) -> None:
     """If one seed fails, the others save and stop, and its exception is raised."""
-    turn = threading.Lock()
+    settings, callback, turn = plan.config.run, control.callback, threading.Lock()
+    deadlines = _share_time(plan, steps_taken, control.began)
+    loggers = Loggers(settings.loggers, plan.config.values(), control.progress.say)
 
     def in_turn(*args: Any) -> object:
         with turn:
             return callback and callback(*args)
 
+    control = dataclasses.replace(control, callback=callback and in_turn)
+
     def train(seed: int) -> None:
         try:
-            if not stop.is_set():
-                deadline = deadlines.get(seed, math.inf)
-                train_seed(plan, run, seed, progress, stop, callback and in_turn, deadline, loggers)
+            if not control.stop.is_set():
+                placed = plan.placed(control.turn * settings.seeds + seed - settings.seed)
+                train_seed(placed, run, seed, control, deadlines.get(seed, math.inf), loggers)
         except BaseException:
-            stop.set()
+            control.stop.set()
             raise
 
-    if plan.threads == 1:  # On the caller's thread, where a user's environment expects to be.
-        for seed in plan.config.run.seed_range:
-            train(seed)
-        return
-    with ThreadPoolExecutor(plan.threads) as pool:
-        futures = [pool.submit(train, seed) for seed in plan.config.run.seed_range]
-        # Python runs signal handlers on this thread, and only when it wakes.
-        while wait(futures, timeout=0.2).not_done:
-            pass
+    with contextlib.closing(loggers):
+        if plan.threads == 1:  # On the caller's thread, where a user's environment expects to be.
+            for seed in settings.seed_range:
+                train(seed)
+            return
+        with ThreadPoolExecutor(plan.threads) as pool:
+            futures = [pool.submit(train, seed) for seed in settings.seed_range]
+            # Python runs signal handlers on this thread, and only when it wakes.
+            while wait(futures, timeout=0.2).not_done:
+                pass
     for future in futures:
         future.result()

@@ -63,6 +63,19 @@ class RunSettings(Settings):
         at_least=0,
         at_most=1024,
     )
+    devices: int | None = setting(
+        None,
+        "Local devices to spread over. Auto: all accelerators, or one CPU that threads share.",
+        at_least=1,
+    )
+    batch_seeds: bool | None = setting(
+        None,
+        "Train all seeds as one batch, sharded over the devices. Auto: on accelerators, for a JAX "
+        "environment and an agent with a small state.",
+    )
+    split_envs: bool = setting(
+        False, "Split each seed's JAX environments and minibatches over the devices."
+    )
     log_every: int | None = setting(
         None, "Steps between rows of metrics.csv. Auto: a fiftieth of the budget.", at_least=1
     )

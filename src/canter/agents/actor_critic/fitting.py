@@ -57,6 +57,7 @@ class Fitting(NamedTuple):
             chosen = data
             if len(indices) < items:
                 chosen = jax.tree.map(lambda x: jnp.take(x, indices, axis, mode="clip"), data)
+            chosen = self.context.divide(chosen, axis)
             return jax.grad(loss, has_aux=True)(weights, *chosen), jnp.sum(chosen[0].weight)
 
         def step(carry: Any, indices: jax.Array) -> tuple[Any, Metrics]:

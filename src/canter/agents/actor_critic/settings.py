@@ -21,6 +21,12 @@ _PUBLISHED = {"clip_towers_apart": False, "normalize_values": False}
 
 @dataclass(frozen=True, kw_only=True)
 class ActorCritic(NetworkSettings, Algorithm):
+    search_space: ClassVar[Mapping[str, Any]] = {
+        **Algorithm.search_space,
+        "gae_lambda": [0.8, 0.9, 0.95, 0.98, 1.0],
+        "entropy_coef": {"low": 1e-5, "high": 0.05, "log": True},
+    }
+
     rollout_length: int | None = setting(
         None, "Steps per environment between updates.", at_least=1, at_most=2**20
     )
@@ -137,6 +143,11 @@ class ClippedUpdate(ActorCritic):
 @dataclass(frozen=True, kw_only=True)
 class PPO(ClippedUpdate):
     """Proximal policy optimisation: the first thing to try, for any kind of action."""
+
+    search_space: ClassVar[Mapping[str, Any]] = {
+        **ActorCritic.search_space,
+        "clip_range": [0.1, 0.2, 0.3],
+    }
 
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "mujoco": {

@@ -114,6 +114,10 @@ class OnPolicyAgent(Agent):
         rows = self.objective.passes[0] * self.settings.num_envs * self.rollout_length
         return 2 if self.apart and rows >= ROWS_FOR_TWO_LANES else self.pieces[0]
 
+    @property
+    def divides(self) -> bool:
+        return True
+
     def first_state(self, network: Network, rewards: Any, own: Any = None) -> State:
         groups = (network.policy, network.critic) if self.apart else (network,)
         return State(

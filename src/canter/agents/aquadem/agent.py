@@ -105,7 +105,9 @@ class AQuaDemAgent(DQNAgent):
         return Chooser(state.quantizer, super().actor(state))
 
     def inspect(self, state: State, observation: Any, mask: Any, memory: Any) -> dict[str, Any]:
-        candidates = self.spec.env_action(self.actor(state).candidates(observation))
+        candidates = jax.vmap(jax.vmap(self.spec.env_action))(
+            self.actor(state).candidates(observation)
+        )
         return super().inspect(state, observation, None, memory) | {"candidates": candidates}
 
     def describe(self, state: State) -> str:

@@ -48,6 +48,12 @@ ON_ATARI = {
 class QLearning(Replaying):
     """What `dqn` and `tandem` share."""
 
+    search_space: ClassVar[Mapping[str, Any]] = {
+        **Replaying.search_space,
+        "learning_rate": {"low": 5e-5, "high": 3e-3, "log": True},
+        "epsilon_end": {"low": 0.005, "high": 0.2, "log": True},
+    }
+
     weight_init: WeightInit = setting(
         "fan_in",
         "How weights start. Fan_in is uniform within 1/sqrt(inputs), biases too. "

@@ -134,6 +134,12 @@ class ModelSettings(ObservationSettings):
 class Dreamer(ModelSettings, Algorithm):
     """Learns a world model and practises inside it: for environments whose steps are expensive."""
 
+    search_space: ClassVar[Mapping[str, Any]] = {
+        **Algorithm.search_space,
+        "learning_rate": {"low": 4e-5, "high": 3e-3, "log": True},
+        "entropy_coef": {"low": 1e-4, "high": 0.03, "log": True},
+    }
+
     views: ClassVar[tuple[View, ...]] = (
         View("Errors of the world model", ("observation_loss", "reward_loss", "continue_loss")),
         View("Predictions beside what happened", kind="predictions"),

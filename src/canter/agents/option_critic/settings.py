@@ -18,6 +18,11 @@ if TYPE_CHECKING:
 class OptionCritic(ClippedUpdate):
     """Learns options, which are policies that stop by themselves, and which one to run when."""
 
+    search_space: ClassVar[Mapping[str, Any]] = {
+        **ClippedUpdate.search_space,
+        "deliberation_cost": {"low": 1e-3, "high": 0.1, "log": True},
+    }
+
     views: ClassVar[tuple[View, ...]] = (
         View("Option use", ("option_share_*",), kind="shares"),
         View("Steps that an option lasts", ("option_length",)),

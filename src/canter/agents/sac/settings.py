@@ -1,7 +1,8 @@
 """Settings of soft actor-critic."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from canter.agents.replay.settings import Mixing, Replaying, check_continuous
 from canter.demos.settings import Needs
@@ -16,6 +17,12 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, kw_only=True)
 class SAC(Mixing, Replaying):
     """Soft actor-critic: for continuous actions, when the environment's steps are costly."""
+
+    search_space: ClassVar[Mapping[str, Any]] = {
+        **Replaying.search_space,
+        "learning_rate": {"low": 1e-4, "high": 3e-3, "log": True},
+        "target_rate": {"low": 0.002, "high": 0.05, "log": True},
+    }
 
     prioritized = False
 
