@@ -43,6 +43,12 @@ class Shop(gymnasium.Env):
         """An order has to fit on the shelf."""
         return self.stock + CRATE * np.arange(self.action_space.n) <= SHELF
 
+    def render(self) -> np.ndarray:
+        """The shelf, with a column for each item on it."""
+        frame = np.full((10, SHELF, 3), 235, np.uint8)
+        frame[2:8, : self.stock] = (0, 114, 178)
+        return frame
+
     def _observe(self) -> dict[str, Any]:
         return {"stock": np.array([self.stock], np.float32), "weekday": self.weekday}
 

@@ -59,3 +59,15 @@ def test_the_command_compares_a_runs_best_policies_with_a_rule():
 def test_mistakes_are_named(options, message):
     with pytest.raises(canter.UsageError, match=message):
         canter.evaluate("random", **options)
+
+
+def test_an_environment_that_is_given_gets_none_of_trainings_changes():
+    run = tiny(toys.Steady, env_args={"reward": 2.0}, wrappers="toys:Tax(rate=5)")
+    assert canter.evaluate(run).mean_return == run.returns[0] != 5
+    assert canter.evaluate(run, toys.Steady).mean_return == 5
+    assert canter.evaluate(run.policy(), run.make_env).mean_return == run.returns[0]
+
+
+def test_only_a_parameter_that_wants_the_mask_gets_it():
+    assert canter.evaluate(lambda x, level=1: level, toys.Toll).mean_return == 2
+    assert canter.evaluate(lambda x, mask: int(mask is None), toys.Steady).mean_return == 5

@@ -3,6 +3,7 @@ import signal
 import subprocess
 from pathlib import Path
 
+import gymnasium
 import pytest
 import tomli_w
 import toys
@@ -10,7 +11,7 @@ from helpers import COMMAND, POLE, TINY, command, results, tiny, wait_for
 
 import canter
 from canter.agents.registry import BUILT_IN
-from canter.sweeping.design import Design, folder_name
+from canter.sweeping.design import folder_name
 from canter.training import program
 
 BASE = {"env": POLE, "steps": 1000, **TINY}
@@ -51,6 +52,8 @@ def test_running_again_repeats_nothing_and_a_grid_may_grow():
     assert before.items() < stamps("sweep").items()
     with pytest.raises(canter.UsageError, match="steps was 1000, and now it is 2000"):
         sweep(grid=RATES, steps=2000)
+    with pytest.raises(canter.UsageError, match="can only grow"):
+        sweep(grid=RATES, checkpoint_every=5)
 
 
 def test_the_parts_of_an_array_add_up_to_the_whole():
@@ -105,8 +108,19 @@ def test_every_algorithm_has_a_search_space_of_numbers_that_share_a_program(name
 
 
 def test_a_search_needs_only_an_environment_and_a_budget():
-    [cell], _ = Design.of({"env": POLE, "steps": 1000, "discount": 0.9, "search": {}}).cells()
-    assert "learning_rate" in cell.space and "discount" not in cell.space
+    defaults, other = sorted(sweep(discount=0.9, search={"trials": 2}).trials, key=lambda x: x.name)
+    assert defaults.settings == {}
+    assert "learning_rate" in other.settings and "discount" not in other.settings
+
+
+@pytest.mark.slow
+def test_workers_see_what_the_program_registered_and_changed(monkeypatch):
+    spec = gymnasium.envs.registration.EnvSpec("Mine-v0", toys.Steady, kwargs={"reward": 2.0})
+    monkeypatch.setitem(gymnasium.registry, "Mine-v0", spec)
+    found = sweep(env="Mine-v0", search={"trials": 2, "env_args.terminated": [True, False]})
+    assert [x.score for x in found.trials] == [10, 10] and len(found.winners) == 1
+    monkeypatch.setattr(toys.Steady, "move", lambda self, action: (7.0, True, False))
+    assert sweep("changed", env="Mine-v0").trials[0].score == 7
 
 
 @pytest.mark.parametrize(
@@ -125,6 +139,8 @@ def test_a_search_needs_only_an_environment_and_a_budget():
         ({"search": {"discount": {"low": 0.5, "high": 2}}}, "at most 1"),
         ({"search": {"discount": {"low": 0, "high": 1, "log": True}}}, "above 0"),
         ({"search": {"discount": {"min": 0.5, "max": 1}}}, "a range such as"),
+        ({"grid": {"env_workers": [0, 2]}}, "env_workers"),
+        ({"encoder": lambda: None}, "makes the encoder"),
         ({"grid": RATES, "part": "0/2"}, "such as 3/10"),
     ],
 )

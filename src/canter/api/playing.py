@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from os import PathLike
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -10,11 +11,13 @@ from canter.api.players import Players, Request
 from canter.api.runs import AnyPath, as_path
 from canter.envs.source import EnvSource
 from canter.errors import UsageError
+from canter.policy.files import OwnCode
 from canter.policy.policy import MAIN
 from canter.reporting import video
 from canter.reporting.files import check_destination
 from canter.reporting.settings import WatchSettings
 from canter.settings import Settings
+from canter.training.config import ENV_KEYS
 from canter.training.evaluation import Evaluation, evaluate_policies, fields_to_report
 from canter.training.recording import Recording, record_episodes
 from canter.training.settings import EvaluationSettings, PolicyChoice
@@ -38,13 +41,20 @@ def _pooled(evaluations: Sequence[Evaluation]) -> Evaluation:
     return Evaluation(returns, lengths, None)
 
 
-def hold_contest(policy: Any, against: Any, every_seed: bool, options: dict[str, Any]) -> Contest:
-    request = Request("evaluate", EvaluationSettings, policy, options, every_seed)
+def hold_contest(policy: Any, against: Any, as_command: bool, options: dict[str, Any]) -> Contest:
+    """The command plays every seed, and keeps training's arguments if it names the same id."""
+    request = Request("evaluate", EvaluationSettings, policy, options, as_command)
     players, settings, rivals = request.players, request.settings, None
     if against is not None:
-        rivals = Players.find(against, request.own, PolicyChoice(), every_seed)
+        is_run = isinstance(against, str | PathLike) and as_path(against).is_dir()
+        rivals = Players.find(
+            against, OwnCode() if is_run else request.own, PolicyChoice(), as_command
+        )
     host = rivals if rivals and not players.learned else players
-    source = host.source(request.env_parts)
+    if not as_command and request.env_parts["env"] is not None:
+        source = EnvSource.of(*(request.env_parts[key] for key in ENV_KEYS))
+    else:
+        source = host.source(request.env_parts)
     if rivals and host.learned:
         origin = host.members[0].origin
         source = source.with_preprocessing(origin.get("env_args", ()))
@@ -54,7 +64,7 @@ def hold_contest(policy: Any, against: Any, every_seed: bool, options: dict[str,
             ]
             settings = settings.replace(log_info=fields)
     by_name = {MAIN: players.evaluate(source, settings)}
-    if every_seed and players.run and not options.get("best"):
+    if as_command and players.run and not options.get("best"):
         for name in players.run.policy_names[1:]:
             others = [players.run.policy(seed, name) for seed in players.seeds]
             by_name[name] = evaluate_policies(others, source, settings)
@@ -72,7 +82,7 @@ def evaluate(policy: Any, env: Any = None, *, against: Any = None, **options: An
     Args:
         policy: A policy, a run, the path of either, "random", or a function of the observation
             and, if there is one, the mask. A run stands for its first seed.
-        env: By default, the one that the policy was trained on.
+        env: Played just as it is given. By default, the one that the policy was trained on.
         against: Another player for the same episodes. The result then has a `difference`.
         **options: `episodes`, `seed`, `deterministic`, `max_steps` and `log_info`; `env_args`,
             `wrappers` and `reward_from`; `best` and `model_seed` to choose within a run; `agent`

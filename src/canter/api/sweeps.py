@@ -28,10 +28,16 @@ def sweep(
         **settings: `workers`, `ray` and the other options of `canter sweep`. All else adds to the
             file's content, such as `env=make_env` or `grid={"epochs": [2, 4]}`.
     """
+    return run_file(file, out, progress, True, settings)
+
+
+def run_file(
+    file: Any, out: AnyPath, progress: bool, in_program: bool, settings: Mapping[str, Any]
+) -> Sweep:
     content = file or {} if file is None or isinstance(file, Mapping) else read_toml(as_path(file))
     content = {**content, **settings}
     machines = Machines(**{k: content.pop(k) for k in Machines.fields() if k in content})
-    return run_sweep(Design.of(content), as_path(out), machines, Progress(progress))
+    return run_sweep(Design.of(content), as_path(out), machines, Progress(progress), in_program)
 
 
 def load_sweep(path: AnyPath) -> Sweep:

@@ -88,8 +88,8 @@ def report(**options: Any) -> Outcome:
     return {"out": options["out"], "runs": made.table}, f"{made}\nWritten to {options['out']}"
 
 
-def sweep(**options: Any) -> Outcome:
-    found = sweeps.sweep(**options)
+def sweep(file: str, out: str, progress: bool = True, **options: Any) -> Outcome:
+    found = sweeps.run_file(file, out, progress, False, options)
     names = ("name", "settings", "state", "score", "returns", "error")
     trials = [{name: getattr(trial, name) for name in names} for trial in found.trials]
     return {"out": str(found.path), "winners": found.winners, "trials": trials}, str(found)

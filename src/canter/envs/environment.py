@@ -155,14 +155,14 @@ class GymnasiumEnvironment(Environment):
             return 0
         if steps * seconds < WORKER_TOTAL_SECONDS:
             return 0
-        if not self._same_in_a_worker:
+        if not self.same_in_a_worker:
             self.placement = ", in this process because a worker's copy would differ"
             return 0
         # One of Gymnasium's own can step on any thread, so this process takes a share.
         return workers - 1 if self.source.is_stock and workers > 1 else workers
 
     @functools.cached_property
-    def _same_in_a_worker(self) -> bool:
+    def same_in_a_worker(self) -> bool:
         """A copy in another process misses whatever the user's program changed in this one."""
         if self.source.is_stock:
             return module_state.is_pristine(self._module)

@@ -58,7 +58,8 @@ def read_part(
             f"{path} was made by the agent {header['algorithm']!r}, and a {kind} file never causes "
             "an import. If you trust that code, name it with --agent (agent= in Python)."
         )
-    cls = own.agent or str(header.get("algorithm"))
+    maker = str(header.get("algorithm"))
+    cls = own.agent if own.agent and ":" in maker else maker
     cls = find_algorithm(cls) if isinstance(cls, str) else cls
     settings = header.get("settings")
     if isinstance(settings, dict) and (named := settings.get("encoder")) is not None:

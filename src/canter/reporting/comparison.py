@@ -157,7 +157,7 @@ def compare(runs: Sequence[RunLog], measure: str) -> list[Task]:
 def command(run: RunLog) -> str:
     """What repeats the run."""
     config = run.config
-    if run.kind is None:
+    if run.kind is None or config.get("init"):  # Its defaults would be those of `init`.
         return shlex.join(["canter", "train", "--config", str(run.path / CONFIG)])
     words = ["canter", "train", str(config.get("algorithm")), str(config.get("env"))]
     for key in ENV_KEYS[1:]:

@@ -80,6 +80,7 @@ def _section(task: Task) -> dict[str, Any]:
         "fields": list(dict.fromkeys(name for x in task.entrants for name in x.info)),
         "curves": _pictures(charts.learning_charts(shown)),
         "scores": _pictures(charts.score_charts(shown)),
+        "unnamed": len(runs) > 1 and any("from_python" in x.run.config for x in runs if x.run),
         "rivals": scored if len(scored) > 1 else [],
         "problems": [(x.label, line) for x in runs if x.run for line in diagnose(x.run)],
         "views": [(x.label, views) for x in shown if x.run and (views := _views(x))],

@@ -133,9 +133,12 @@ def _encode(frames: Iterator[np.ndarray], path: Path, fps: float) -> None:
         ["-vf", f"fps={min(fps, GIF_FPS)}:round=up,{_PALETTE}", *_GIF] if kind == "gif" else _MP4
     )
     try:
-        with subprocess.Popen(
-            [*words, "-f", kind, f"file:{partial}"], stdin=subprocess.PIPE
-        ) as encoder:
+        with (
+            contextlib.suppress(BrokenPipeError),
+            subprocess.Popen(
+                [*words, "-f", kind, f"file:{partial}"], stdin=subprocess.PIPE
+            ) as encoder,
+        ):
             assert encoder.stdin
             for frame in itertools.chain([first], frames):
                 image = Image.fromarray(frame).resize((width, height), Image.Resampling.NEAREST)

@@ -1,9 +1,10 @@
-"""What a sweep file asks for, checked whole before anything runs."""
+"""What a sweep file asks for."""
 
-import itertools
+import functools
 import math
+import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -11,18 +12,23 @@ import xxhash
 
 from canter.agents.algorithm import Algorithm
 from canter.agents.registry import name_of
-from canter.envs.environment import Environment, open_environment
-from canter.envs.info import parse_fields
 from canter.envs.source import parse_args
 from canter.errors import UsageError
 from canter.settings import Field, show
 from canter.sweeping.settings import MAX_TRIALS, SearchSettings
 from canter.training.config import Config
-from canter.training.loggers import check_installed
 from canter.training.settings import MAX_SEED, RunSettings
-from canter.training.warm_start import WarmStart, inherited_settings
+from canter.training.warm_start import inherited_settings
 
 ARGUMENT = "env_args."  # In front of an environment's argument, where it is varied.
+OF_THE_MACHINE = (
+    "devices",
+    "batch_seeds",
+    "split_envs",
+    "env_workers",
+    "loggers",
+    "checkpoint_every",
+)
 LONGEST_NAME, FEWEST_FRESH_SEEDS = 80, 3
 _RANGE = "Give a list of choices, or a range such as { low = 1e-4, high = 1e-2, log = true }."
 
@@ -45,6 +51,10 @@ def plain(value: Any) -> Any:
         return list(map(plain, value))
     if value is None or isinstance(value, bool | int | float | str):
         return value
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, functools.partial):
+        return f"{plain(value.func)}{plain([*value.args, value.keywords])}"
     if isinstance(value, Algorithm):
         return " ".join(
             [name_of(type(value)), *(f"{k}={show(x)}" for k, x in sorted(value.given().items()))]
@@ -82,6 +92,7 @@ class Cell(NamedTuple):
     """One combination of the grid: a trial or, in a search, a study."""
 
     name: str
+    task: str  # Its environment, without any arguments that are searched.
     choices: dict[str, Any]
     space: dict[str, Any]  # What is searched: lists of choices, and ranges.
 
@@ -137,68 +148,34 @@ class Design:
 
     def identity(self) -> dict[str, Any]:
         """What cannot change once trials have run. More values and more trials may follow."""
-        search = self.search and self.search.values() | {"trials": None}
-        return dict(
-            plain(
-                self.fixed
-                | {"[grid]": sorted(self.grid), "[search]": search and search | self.space}
-            )
-        )
+        search = self.search and self.search.values() | {"trials": None} | self.space
+        fixed = {name: x for name, x in self.fixed.items() if name not in OF_THE_MACHINE}
+        return dict(plain(fixed | {"[grid]": sorted(self.grid), "[search]": search}))
 
-    def cells(self) -> tuple[list[Cell], bool]:
-        """All of them, checked, and whether any steps an environment in Python."""
-        checker, cells, seen = _Checker(), [], set()
-        for values in itertools.product(*self.grid.values()):
-            choices = dict(zip(self.grid, values, strict=True))
-            config = checker.check(self.fixed, choices)
-            fields = RunSettings.fields() | config.algorithm.fields()
-            same = {
-                k: fields[k].convert(x) if k in fields and k != "encoder" else x
-                for k, x in choices.items()
-            }
-            if (name := folder_name(same)).lower() in seen:
-                raise UsageError(
-                    f"The grid has {name} twice. Remove one, or give each function its own name."
-                )
-            seen.add(name.lower())
-            space = dict(self._space(config, choices, fields)) if self.search else {}
-            for key, options in space.items():
-                for value in (
-                    options if isinstance(options, list) else (options["low"], options["high"])
-                ):
-                    checker.check(self.fixed, choices | {key: value})
-            cells.append(Cell(name, same, space))
-        return cells, checker.on_host
-
-    def _space(
-        self, config: Config, choices: Mapping[str, Any], fields: Mapping[str, Field]
-    ) -> Iterator[tuple[str, Any]]:
-        taken = {*self.fixed, *choices}
-        usual = {
-            k: x for k, x in config.algorithm.search_space.items() if k in fields and k not in taken
-        }
-        if not (self.space or usual):
+    def space_of(self, algorithm: Algorithm) -> dict[str, Any]:
+        """What is searched. By default, it is what the file leaves open of the algorithm's own."""
+        if not self.search:
+            return {}
+        fields, taken = RunSettings.fields() | algorithm.fields(), {*self.fixed, *self.grid}
+        usual = {k: x for k, x in algorithm.search_space.items() if k in fields.keys() - taken}
+        if not (space := self.space or usual):
             raise UsageError("There is nothing to search. Under [search], name some settings.")
-        for name, options in (self.space or usual).items():
-            if isinstance(options, list | tuple) and options:
-                yield name, list(options)
-                continue
-            if not (
-                isinstance(options, Mapping)
-                and {"low", "high"} <= options.keys() <= {"low", "high", "log"}
-            ):
-                raise UsageError(f"In [search], {name} is {options!r}. {_RANGE}")
-            low, high, log = options["low"], options["high"], options.get("log", False)
-            if name in fields and fields[name].kind in (int, float) and not fields[name].many:
-                low, high = map(fields[name].convert, (low, high))
-            if not (
-                {type(low), type(high)} <= {int, float} and low < high and log in (False, low > 0)
-            ):
-                raise UsageError(
-                    f"In [search], {name} needs numbers with low under high, and for log above 0. "
-                    + _RANGE
-                )
-            yield name, {"low": low, "high": high, "log": log}
+        return {name: _options(name, x, fields.get(name)) for name, x in space.items()}
+
+
+def _options(name: str, options: Any, field: Field | None) -> Any:
+    if isinstance(options, list | tuple) and options:
+        return list(options)
+    if not isinstance(options, Mapping) or options.keys() - {"log"} != {"low", "high"}:
+        raise UsageError(f"In [search], {name} is {options!r}. {_RANGE}")
+    low, high, log = options["low"], options["high"], options.get("log", False)
+    if field and field.kind in (int, float) and not field.many:
+        low, high = field.convert(low), field.convert(high)
+    if not ({type(low), type(high)} <= {int, float} and low < high and log in (False, low > 0)):
+        raise UsageError(
+            f"In [search], {name} needs low under high and, for log, above 0. {_RANGE}"
+        )
+    return {"low": low, "high": high, "log": log}
 
 
 def fresh_seeds(run: RunSettings) -> dict[str, int]:
@@ -208,49 +185,3 @@ def fresh_seeds(run: RunSettings) -> dict[str, int]:
         "seed": run.seed_range.stop if run.seed_range.stop + count <= MAX_SEED else 0,
         "seeds": count,
     }
-
-
-class _Checker:
-    """Makes each environment, and reads each set of demonstrations, only once."""
-
-    def __init__(self) -> None:
-        self._environments: dict[str, Environment] = {}
-        self._read: set[str] = set()
-        self.on_host = False
-
-    def check(self, fixed: Mapping[str, Any], choices: Mapping[str, Any]) -> Config:
-        try:
-            return self._check(config_of(combined(fixed, choices)))
-        except UsageError as error:
-            where = ", ".join(f"{name} = {show(plain(x))}" for name, x in choices.items())
-            raise UsageError(f"With {where}: {error}" if where else str(error)) from None
-
-    def _check(self, config: Config) -> Config:
-        run = config.run
-        check_installed(run.loggers)
-        if (
-            key := repr((config.source, run.observation_keys, run.log_info))
-        ) not in self._environments:
-            environment = open_environment(config.source, run.observation_keys)
-            environment.log(parse_fields(run.log_info))
-            self._environments[key] = environment
-            self.on_host |= environment.stepper(1).on_host
-        resolved = config.resolve(environment := self._environments[key])
-        algorithm = resolved.algorithm
-        if (
-            read := repr((key, getattr(algorithm, "demos", ""), algorithm.demo_needs))
-        ) not in self._read:
-            resolved.with_demos(environment)
-            self._read.add(read)
-        if (
-            run.init
-            and (
-                read := repr(
-                    (key, run.init, type(algorithm), getattr(algorithm, "hidden_sizes", ()))
-                )
-            )
-            not in self._read
-        ):
-            WarmStart(resolved, environment.spec)
-            self._read.add(read)
-        return config

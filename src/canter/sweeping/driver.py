@@ -4,9 +4,11 @@ import contextlib
 import dataclasses
 import re
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
+
+import gymnasium
 
 from canter import devices, storage
 from canter.errors import Interrupted, TrainingError, UsageError
@@ -26,10 +28,11 @@ from canter.sweeping.records import Trial
 from canter.sweeping.results import Sweep, cause
 from canter.sweeping.search import Study
 from canter.sweeping.settings import Machines
+from canter.sweeping.survey import Survey
 from canter.sweeping.trial import Job
 from canter.training import directory
 from canter.training.control import stop_on_signals
-from canter.training.plan import MAX_BATCH, device_count
+from canter.training.plan import MAX_BATCH, device_count, is_batched
 from canter.training.progress import Progress
 from canter.training.settings import RunSettings
 
@@ -46,16 +49,33 @@ def _part(text: str, design: Design) -> slice:
 
 
 def _pool(
-    machines: Machines, run: RunSettings, most: int, on_host: bool, stop: threading.Event
+    machines: Machines,
+    run: RunSettings,
+    survey: Survey,
+    most: int,
+    in_program: bool,
+    stop: threading.Event,
 ) -> Pool:
     """Environments that step in Python need processes, and only one can hold an accelerator."""
     if machines.ray:
         return Cluster(machines, stop)
+    if survey.on_host and in_program and not survey.same_in_workers:
+        return Threads(1, devices.core_count(), stop)
     cores, on_cpu = devices.core_count(), devices.on_cpu()
-    batched = not on_host and (not on_cpu if run.batch_seeds is None else run.batch_seeds)
+    batched = is_batched(run, survey.on_host, survey.state_bytes, run.seeds * most)
     usual = max(MAX_BATCH // run.seeds, 1) if batched else max(cores * on_cpu, device_count(run))
-    size = min(machines.workers or usual, most)
-    return (Processes if on_host and on_cpu else Threads)(size, max(cores // size, 1), stop)
+    size = min(machines.workers or usual, most, usual if batched else most)
+    return (Processes if survey.on_host and on_cpu else Threads)(size, max(cores // size, 1), stop)
+
+
+def _cell_of(trial: Trial, cells: Mapping[str, Cell]) -> Cell:
+    name = re.sub(r"(^|,)trial(-\d+)?$", "", trial.name)
+    if name.lower() not in cells:
+        raise UsageError(
+            f"This sweep has run {name}, which the grid no longer has. A grid can only grow. Put "
+            "the value back, or choose another --out."
+        )
+    return cells[name.lower()]
 
 
 class _Driver:
@@ -73,7 +93,10 @@ class _Driver:
 
     def _job(self, trial: Trial, choices: dict[str, Any], rivals: Any = None) -> Job:
         values = combined(self._design.fixed, choices)
-        return Job(self._folder.absolute(), Path.cwd(), trial, values, rivals)
+        name = values["env"] if isinstance(values["env"], str) else ""
+        return Job(
+            self._folder.absolute(), Path.cwd(), trial, values, rivals, gymnasium.registry.get(name)
+        )
 
     def _complete(self, jobs: Iterable[Job]) -> None:
         """Runs those that have not ended."""
@@ -98,18 +121,19 @@ class _Driver:
         if self._pool.stop.is_set():
             raise Interrupted("Interrupted and saved. The same command continues the sweep.")
 
-    def _recorded(self, name: str, choices: dict[str, Any]) -> Trial:
-        return records.read_trial(self._folder, name) or Trial(name, plain(choices))
+    def _recorded(self, name: str, choices: dict[str, Any], task: str) -> Trial:
+        return records.read_trial(self._folder, name) or Trial(name, plain(choices), task=task)
 
     def grid(self, cells: list[Cell]) -> None:
         self._complete(
-            self._job(self._recorded(x.name or "trial", x.choices), x.choices) for x in cells
+            self._job(self._recorded(x.name or "trial", x.choices, x.task), x.choices)
+            for x in cells
         )
 
     def search(self, cells: list[Cell], seed: int) -> None:
         settings = self._design.search
         assert settings
-        studies = [Study(cell, self._folder, seed) for cell in cells]
+        studies = [Study(cell, self._folder, seed, not self._design.space) for cell in cells]
         for start in range(0, settings.trials, settings.round_size):
             numbers = range(start, min(start + settings.round_size, settings.trials))
             asked = [(study, trial) for study in studies for trial in study.ask(numbers)]
@@ -120,36 +144,44 @@ class _Driver:
                 for study, trial in asked
             )
             for study, trial in asked:
-                study.tell(self._recorded(trial.name, {}))
+                study.tell(self._recorded(trial.name, {}, trial.task))
 
-    def crown(self, cells: list[Cell], run: RunSettings) -> None:
+    def crown(self, cells: Mapping[str, Cell], run: RunSettings) -> None:
         """A trial wins partly by luck, so its own score flatters it."""
         jobs, sweep = [], Sweep(self._folder)
-        by_name = {cell.name: cell for cell in cells}
+        if len(sweep.best) > 1:  # It may date from when there was one task.
+            (self._folder / "best.toml").unlink(missing_ok=True)
         for task, best in sweep.best.items():
             config = (self._folder / best.name / directory.CONFIG).read_bytes()
             storage.write_whole(sweep.config_of(task), config)
-            cell = by_name.get(re.sub(r",?trial(-\d+)?$", "", best.name))
-            choices = cell.chosen(best.drawn) if cell else best.settings
-            trial = self._recorded(f"{records.WINNERS}/{best.name}", best.settings)
+            choices = _cell_of(best, cells).chosen(best.drawn)
+            trial = self._recorded(f"{records.WINNERS}/{best.name}", best.settings, task)
             jobs.append(self._job(trial, choices | fresh_seeds(run)))
         self._complete(jobs)
 
 
-def run_sweep(design: Design, folder: Path, machines: Machines, progress: Progress) -> Sweep:
+def run_sweep(
+    design: Design, folder: Path, machines: Machines, progress: Progress, in_program: bool
+) -> Sweep:
+    """`in_program` says that the user's own code ran first, and may have changed its modules."""
     part, identity = _part(machines.part, design), design.identity()
     if design.search:
         import_extra("optuna", "sweep", "A search")
     if not machines.part:
         records.check_folder(folder, identity)
-    cells, on_host = design.cells()
-    mine, search = cells[part], design.search
+    survey, search = Survey(design), design.search
+    cells = list(survey.cells.values())
+    mine = cells[part]
+    for trial in Sweep(folder).trials if records.is_sweep(folder) else ():
+        _cell_of(trial, survey.cells)
     run = config_of(combined(design.fixed, cells[0].choices)).run
     total = len(mine) * (search.trials if search else 1)
     most = max(len(mine) * (min(search.round_size, search.trials) if search else 1), 1)
     stop = threading.Event()
     with contextlib.ExitStack() as stack:
-        pool = stack.enter_context(contextlib.closing(_pool(machines, run, most, on_host, stop)))
+        pool = stack.enter_context(
+            contextlib.closing(_pool(machines, run, survey, most, in_program, stop))
+        )
         records.claim_folder(folder, identity)
         if not machines.part:
             stack.enter_context(directory.exclusive(folder))
@@ -165,7 +197,7 @@ def run_sweep(design: Design, folder: Path, machines: Machines, progress: Progre
             driver.grid(mine)
         if machines.part:
             return Sweep(folder)
-        driver.crown(cells, run)
+        driver.crown(survey.cells, run)
     sweep = Sweep(folder)
     storage.write_whole(folder / "ranking.csv", sweep.csv().encode())
     if not sweep.best:

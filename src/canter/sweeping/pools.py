@@ -17,13 +17,22 @@ from typing import Any
 from canter.sweeping import records
 from canter.sweeping.records import Trial
 from canter.sweeping.trial import Job, run_job
+from canter.training.checkpoint import LATEST
 from canter.training.gangs import Gangs
 
-RETRIES = 3  # After a worker's death. A trial that keeps killing its worker has failed.
+RETRIES = 3  # For a trial whose workers keep dying before it saves anything new.
 
 
 class WorkerDied(Exception):
     """Its trial goes on from the last checkpoint."""
+
+
+def _last_save(job: Job) -> int:
+    times = [0]
+    for path in (job.folder / job.trial.name).glob(f"seed-*/{LATEST}"):
+        with contextlib.suppress(FileNotFoundError):
+            times.append(path.stat().st_mtime_ns)
+    return max(times)
 
 
 class Pool(abc.ABC):
@@ -44,19 +53,20 @@ class Pool(abc.ABC):
     def run(self, jobs: Iterable[Job]) -> Iterator[Trial]:
         """The records, in the order that they end in."""
         pending, told = iter(jobs), False
-        running: dict[Future[Trial], tuple[Job, int]] = {}
+        running: dict[Future[Trial], tuple[Job, int, int]] = {}  # With its deaths, and last save.
         while True:
             for job in itertools.islice(
                 pending, 0 if self.stop.is_set() else self.size - len(running)
             ):
-                running[self.submit(job)] = job, 0
+                running[self.submit(job)] = job, 0, _last_save(job)
             if not running:
                 return
             if self.stop.is_set() and not told:
                 told = True
                 self.interrupt()
             for future in wait(running, 0.2, FIRST_COMPLETED).done:
-                job, deaths = running.pop(future)
+                job, deaths, saved = running.pop(future)
+                deaths *= (latest := _last_save(job)) == saved
                 try:
                     trial, cause = future.result(), "It was interrupted."
                 except WorkerDied as error:
@@ -64,7 +74,7 @@ class Pool(abc.ABC):
                 if trial.state != records.WAITING:
                     yield trial
                 elif deaths < RETRIES and not self.stop.is_set():
-                    running[self.submit(job)] = job, deaths + 1
+                    running[self.submit(job)] = job, deaths + 1, latest
                 elif not self.stop.is_set():
                     error_text = f"Its worker died {deaths + 1} times. {' '.join(cause.split())}"
                     trial = dataclasses.replace(trial, state=records.FAILED, error=error_text)
@@ -111,23 +121,21 @@ class Processes(Pool):
         import loky
 
         try:
-            executor, number = self._idle.get_nowait()
-        except queue.Empty:
-            executor = loky.ProcessPoolExecutor(1, initializer=_follow, initargs=(os.getpid(),))
-            number = None
+            executor = self._idle.get_nowait()
+        except queue.Empty:  # Compiled programs would look like a leak, and cost it its life.
+            options = {"initargs": (os.getpid(),), "env": {"LOKY_MAX_MEMORY_LEAK_SIZE": str(2**62)}}
+            executor = loky.ProcessPoolExecutor(1, initializer=_follow, **options)
+        number = 0
         try:
-            number = number or executor.submit(os.getpid).result()
-            self._busy.add(number)
-            trial = (
-                job.trial
-                if self.stop.is_set()
-                else executor.submit(run_job, job, self._cores).result()
-            )
+            self._busy.add(number := executor.submit(os.getpid).result())
+            trial = job.trial
+            if not self.stop.is_set():
+                trial = executor.submit(run_job, job, self._cores).result()
         except loky.BrokenProcessPool as error:
             raise WorkerDied(str(error)) from None
         finally:
             self._busy.discard(number)
-        self._idle.put((executor, number))
+        self._idle.put(executor)
         return trial
 
     def submit(self, job: Job) -> Future[Trial]:
@@ -143,4 +151,4 @@ class Processes(Pool):
         self.interrupt()
         self._waiters.shutdown()
         while not self._idle.empty():
-            self._idle.get()[0].shutdown(kill_workers=True)
+            self._idle.get().shutdown(kill_workers=True)

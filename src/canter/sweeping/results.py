@@ -44,7 +44,6 @@ class Sweep:
         """Of equal scores, such as a task's highest, the one that learned sooner wins."""
         return (
             trial.score is None,
-            not trial.task,
             trial.task,
             -(trial.score or 0),
             -sum(trial.progress),

@@ -17,7 +17,9 @@ MOST_RIVALS = 50
 
 
 class Study:
-    def __init__(self, cell: Cell, folder: Path, seed: int) -> None:
+    def __init__(self, cell: Cell, folder: Path, seed: int, with_defaults: bool) -> None:
+        """`with_defaults` makes the first trial leave the searched settings alone, to be beaten."""
+        self._first = int(with_defaults)
         self._optuna = optuna = import_extra("optuna", "sweep", "A search")
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self.cell, self._folder, self._seed = cell, folder, seed
@@ -33,17 +35,18 @@ class Study:
         return (kinds.IntDistribution if whole else kinds.FloatDistribution)(**options)
 
     def ask(self, numbers: range) -> list[Trial]:
-        """The first of all leaves the searched settings at their defaults, to be beaten."""
         samplers, trials = self._optuna.samplers, []
         for number in numbers:
             name = ",".join(filter(None, [self.cell.name, f"trial-{number:03}"]))
             if not (trial := records.read_trial(self._folder, name)):
                 seed = (self._seed * 100_003 + number) % 2**32
                 self._study.sampler = samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=seed)
-                asked = self._study.ask(self._distributions if number else {})
+                asked = self._study.ask(self._distributions if number >= self._first else {})
                 drawn = {key: self._rounded(key, x) for key, x in asked.params.items()}
                 self._study.tell(asked, state=self._optuna.trial.TrialState.FAIL)
-                trial = Trial(name, plain(self.cell.chosen(drawn)), drawn=drawn)
+                trial = Trial(
+                    name, plain(self.cell.chosen(drawn)), task=self.cell.task, drawn=drawn
+                )
                 records.write_trial(self._folder, trial)
             trials.append(trial)
         return trials

@@ -10,12 +10,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import gymnasium
+
 from canter import devices
 from canter.errors import Interrupted, TrainingError, UsageError
-from canter.reporting.comparison import task_name
 from canter.run import Run
+from canter.settings import AUTO
 from canter.sweeping import records
-from canter.sweeping.design import config_of
+from canter.sweeping.design import OF_THE_MACHINE, config_of
 from canter.sweeping.records import Trial
 from canter.training import directory, launch
 from canter.training.control import Control, Stop
@@ -35,9 +37,8 @@ class Job:
     home: Path  # Where relative paths and the user's modules are looked for.
     trial: Trial
     values: dict[str, Any]  # As `canter.train` takes them.
-    rivals: Sequence[Sequence[float]] | None = (
-        None  # Finished trials' progress, if it may be pruned.
-    )
+    rivals: Sequence[Sequence[float]] | None = None  # Others' progress, if it may be pruned.
+    registered: Any = None  # Gymnasium's entry for the id, which the user's program may have made.
 
 
 def _falls_short(progress: Sequence[float], rivals: Sequence[Sequence[float]]) -> bool:
@@ -68,14 +69,19 @@ def _train(job: Job, control: Control) -> Trial:
         return list(map(float, read_log(evals).get("return", ()))) if evals.exists() else []
 
     def judge(seed: int) -> None:
-        if seed == config.run.seed and job.rivals and _falls_short(progress(), job.rivals):
+        if seed != config.run.seed or not (job.rivals and evals.exists()):
+            return
+        warmed_up = max(read_log(evals).get("step", ()), default=0) >= config.run.steps // RUNGS
+        if warmed_up and _falls_short(progress(), job.rivals):
             pruned.set()
             control.stop.set()
 
     control = dataclasses.replace(control, evaluated=judge)
     try:
         if (path / directory.CONFIG).exists():
-            launch.carry_on(path, config.objects(), control)
+            own = {name: getattr(config.run, name) for name in OF_THE_MACHINE}
+            own = {name: AUTO if value is None else value for name, value in own.items()}
+            launch.carry_on(path, config.objects() | own, control)
         else:
             launch.start(config, path, control)
     except Interrupted:
@@ -87,7 +93,6 @@ def _train(job: Job, control: Control) -> Trial:
     return dataclasses.replace(
         trial,
         state=state,
-        task=task_name(run.config),
         returns=returns,
         progress=progress(),
         error="",
@@ -110,9 +115,14 @@ def run_job(
     if job.home.is_dir() and Path.cwd() != job.home:
         os.chdir(job.home)
     control = Control(Progress(False), stop=Stop(stop), gangs=gangs or Gangs(), turn=turn)
-    if (path := job.folder / job.trial.name).exists():
-        with directory.exclusive(path, LOCK_SECONDS):
-            pass
+    if job.registered:
+        gymnasium.registry[job.registered.id] = job.registered
+    try:
+        if (path := job.folder / job.trial.name).exists():
+            with directory.exclusive(path, LOCK_SECONDS):
+                pass
+    except UsageError:
+        return job.trial
     try:
         with devices.limited_to(cores):
             trial = _train(job, control)

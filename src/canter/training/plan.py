@@ -147,32 +147,13 @@ def device_count(run: RunSettings) -> int:
     return run.devices or (1 if devices.on_cpu() and not run.split_envs else present)
 
 
-def _is_batched(run: RunSettings, agent: Agent, on_host: bool, size: int, members: int) -> bool:
-    if on_host and (run.batch_seeds or run.split_envs):
-        raise UsageError(
-            "batch_seeds and split_envs are for JAX environments, and this one steps in Python. "
-            "Leave them out: --devices then gives each seed a device."
-        )
-    if run.split_envs and (run.batch_seeds or not agent.divides):
-        raise UsageError(
-            "split_envs (--split-envs) is for on-policy agents such as ppo, without --batch-seeds. "
-            "Leave it out."
-        )
-    if run.split_envs and agent.env_count % device_count(run):
-        raise UsageError(
-            f"With --split-envs, make num_envs a multiple of the {device_count(run)} devices."
-        )
-    suits = not (devices.on_cpu() or on_host or run.split_envs) and size <= BATCHED_BYTES
-    return suits and members > 1 if run.batch_seeds is None else run.batch_seeds
-
-
-def make_plan(config: Config, environment: Environment, demos: Demos | None, gangs: Gangs) -> Plan:
-    """Compiles the loop, and refuses a run that cannot fit in memory."""
+def build_agent(config: Config, environment: Environment) -> tuple[Agent, Any]:
+    """The agent and what steps its environments, after every check that costs no time."""
     algorithm, run, offline = config.algorithm, config.run, config.algorithm.offline
     if isinstance(algorithm, DemoSettings):  # Neither a program nor a policy file holds the path.
         algorithm = algorithm.replace(demos="")
     agent = algorithm.build(environment.spec)
-    count, cores = agent.env_count, devices.core_count()
+    count = agent.env_count
     stepper = _stepper(agent, environment)
     if stepper.on_host and count > MAX_HOST_ENVS:
         raise UsageError(f"num_envs is {count:,}. For Gymnasium, use at most {MAX_HOST_ENVS:,}.")
@@ -189,9 +170,35 @@ def make_plan(config: Config, environment: Environment, demos: Demos | None, gan
             "eval_every needs environments of its own, and a VectorEnv is in use for training. "
             "Pass a function that makes the environment."
         )
+    if stepper.on_host and (run.batch_seeds or run.split_envs):
+        raise UsageError(
+            "batch_seeds and split_envs are for JAX environments, and this one steps in Python. "
+            "Leave them out: --devices then gives each seed a device."
+        )
+    if run.split_envs and (run.batch_seeds or not agent.divides):
+        raise UsageError(
+            "split_envs (--split-envs) is for on-policy agents such as ppo, without --batch-seeds. "
+            "Leave it out."
+        )
+    if run.split_envs and agent.env_count % device_count(run):
+        raise UsageError(
+            f"With --split-envs, make num_envs a multiple of the {device_count(run)} devices."
+        )
+    return agent, stepper
+
+
+def is_batched(run: RunSettings, on_host: bool, size: int, members: int) -> bool:
+    suits = not (devices.on_cpu() or on_host or run.split_envs) and size <= BATCHED_BYTES
+    return suits and members > 1 if run.batch_seeds is None else run.batch_seeds
+
+
+def make_plan(config: Config, environment: Environment, demos: Demos | None, gangs: Gangs) -> Plan:
+    """Compiles the loop, and refuses a run that cannot fit in memory."""
+    (agent, stepper), run = build_agent(config, environment), config.run
+    count, cores, offline = agent.env_count, devices.core_count(), config.algorithm.offline
     size, places = state_bytes(stepper, agent, demos), device_count(run)
     _check_room(agent, size)  # Before the wait for the compiler.
-    if _is_batched(run, agent, stepper.on_host, size, run.seeds * gangs.runs):
+    if is_batched(run, stepper.on_host, size, run.seeds * gangs.runs):
         threads = min(run.seeds, MAX_BATCH)
         members = min(threads * gangs.runs, MAX_BATCH)
         places = min(places, members)
@@ -210,7 +217,7 @@ def make_plan(config: Config, environment: Environment, demos: Demos | None, gan
     if stepper.on_host and not workers:
         threads = 1  # Python environments in one process would only take turns.
     wanted = min(agent.lanes, devices.MAX_LANES) if devices.on_cpu() and split == 1 else 1
-    spread = threads == 1 and places == 1 and agent.spreads
+    spread = threads == places == gangs.runs == 1 and agent.spreads
     lanes = Lanes(wanted, min(wanted, devices.available_lanes()) if spread else 1, split=split)
     program = compile_program(stepper, agent, demos, lanes)
 

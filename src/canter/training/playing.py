@@ -53,7 +53,11 @@ def _player(policy: Any, spec: EnvSpec, space: Any, settings: EvaluationSettings
             return spec.env_action(np.array(parts))
 
         return lambda _, memory, mask: (space.sample() if mask is None else legal(mask), memory)
-    takes_mask = spec.masked and len(inspect.signature(policy).parameters) > 1
+    others = list(inspect.signature(policy).parameters.values())[1:2]
+    takes_mask = any(
+        x.kind <= x.POSITIONAL_OR_KEYWORD and (x.default is x.empty or "mask" in x.name)
+        for x in others
+    )
 
     def own(observation: Any, memory: Any, mask: Any) -> tuple[Any, Any]:
         action = policy(observation, mask) if takes_mask else policy(observation)

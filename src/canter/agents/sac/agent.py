@@ -91,6 +91,11 @@ class SACAgent(ReplayAgent):
     def _features(self, state: State, critics: Critics, batch: Batch) -> tuple[Any, Any]:
         return look(critics.trunk, lambda x: x, state.preprocessor, batch, self.settings.burn_in)
 
+    def _temperature(self, conduct: Conduct) -> jax.Array:
+        """A fixed one is the setting's, whatever a run that this one starts from had."""
+        tuned, fixed = self.settings.tune_temperature, self.settings.initial_temperature
+        return jnp.exp(conduct.log_temperature) if tuned else jnp.float32(fixed)
+
     def critic_gradient(self, state: State, batch: Batch, noise: jax.Array) -> Any:
         """Also gives each step's loss and value."""
         critics, conduct, target, _ = state.learned
@@ -99,7 +104,7 @@ class SACAgent(ReplayAgent):
             now, ahead = self._features(state, critics, batch)
             action, log_probability = squashed_sample(conduct.policy(ahead), noise)
             onward = target(self._features(state, target, batch)[1], action).min(0)
-            onward -= jnp.exp(conduct.log_temperature) * log_probability
+            onward -= self._temperature(conduct) * log_probability
             goal = over(batch.reward, reward_unit(state.rewards)) + batch.discount * onward
             values = critics(now, batch.action)
             losses = 0.5 * jnp.sum((values - jax.lax.stop_gradient(goal)[None]) ** 2, 0)
@@ -114,7 +119,7 @@ class SACAgent(ReplayAgent):
 
         def loss(conduct: Conduct) -> Any:
             action, log_probability = squashed_sample(conduct.policy(now), noise)
-            temperature = jax.lax.stop_gradient(jnp.exp(conduct.log_temperature))
+            temperature = jax.lax.stop_gradient(self._temperature(conduct))
             losses = temperature * log_probability - critics(now, action).min(0)
             surplus = jax.lax.stop_gradient(-log_probability - settings.target_entropy)
             tuning = settings.tune_temperature * conduct.log_temperature * surplus
@@ -161,5 +166,5 @@ class SACAgent(ReplayAgent):
         rows = dict(zip(("critic_loss", "value", "actor_loss", "entropy"), report, strict=True))
         rows["value"] *= reward_unit(rewards)
         metrics: dict[str, Any] = {name: tally(values, counted) for name, values in rows.items()}
-        metrics |= {"temperature": jnp.exp(learned.conduct.log_temperature), "learning_rate": rate}
+        metrics |= {"temperature": self._temperature(learned.conduct), "learning_rate": rate}
         return state._replace(learned=learned), metrics
