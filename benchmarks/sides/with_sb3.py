@@ -16,7 +16,7 @@ CALLS = 2000
 
 
 def microseconds(call: object) -> float:
-    return min(timeit.repeat(call, number=CALLS, repeat=7)) / CALLS * 1e6
+    return min(timeit.repeat(call, number=CALLS, repeat=2)) / CALLS * 1e6
 
 
 def act(env: str, folder: str) -> None:
@@ -25,10 +25,13 @@ def act(env: str, folder: str) -> None:
         stable_baselines3.PPO("MlpPolicy", env, device="cpu"),
         gymnasium.make(env).reset()[0],
     )
-    ours, theirs = microseconds(lambda: policy.act(observation)), []
-    for threads in (torch.get_num_threads(), 1):
+    mine, theirs, most = [], [], torch.get_num_threads()
+    for threads in (most, 1) * 5:  # In turn, since the machine's speed drifts.
         torch.set_num_threads(threads)
+        mine.append(microseconds(lambda: policy.act(observation)))
         theirs.append(microseconds(lambda: model.predict(observation, deterministic=True)))
+    torch.set_num_threads(most)
+    ours = min(mine)
     print(
         f"| One action, `{env}` | {ours:.0f} µs | {min(theirs):.0f} µs by `predict` "
         f"| **{min(theirs) / ours:.1f}x** |"
@@ -39,7 +42,7 @@ def evaluate(folder: str) -> None:
     """A task that needs memory, in four environments whose episodes end at different times."""
     env = "canter/CartPoleNoVel-v1"
     policy = canter.train(
-        "ppo", env, steps=60_000, recurrent=True, out=f"{folder}/memory", progress=False
+        "ppo", env, steps=12_000, recurrent=True, out=f"{folder}/memory", progress=False
     ).policy()
     envs = make_vec_env(lambda: gymnasium.make(env), 4, seed=0)
     theirs = evaluate_policy(policy, envs, 200, return_episode_rewards=True)[0]

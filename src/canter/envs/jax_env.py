@@ -193,6 +193,18 @@ def _advance(stepper: JaxStepper, playing: Any, action: Array) -> tuple[Any, Tim
     return (state, playing[1]), rows, success
 
 
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _play(stepper: JaxStepper, act: Any, ticks: int, weights: Any, start: Any, seeds: Any) -> Any:
+    def tick(carry: Any, seed: Any) -> Any:
+        playing, rows, memory = carry
+        action, memory = act(weights, (rows.observation, rows.mask, memory), seed)
+        playing, rows, success = _advance(stepper, playing, action)
+        return (playing, rows, memory), (rows, success, memory)
+
+    (playing, _, _), block = jax.lax.scan(tick, start, seeds, ticks)
+    return playing, block
+
+
 class JaxBatch:
     """All of the environments' state lives in the compiled loop, so there is little to do here."""
 
@@ -222,6 +234,14 @@ class JaxBatch:
     def advance(self, action: np.ndarray) -> tuple[TimeStep, np.ndarray]:
         self._playing, rows, success = _advance(self._stepper, self._playing, action)
         return jax.tree.map(np.asarray, (rows, success))
+
+    def play(
+        self, act: Any, weights: Any, rows: TimeStep, memory: Any, seeds: Any, ticks: int
+    ) -> Any:
+        """Acts and advances so many times in one call. Stacks the rows, successes and memories."""
+        start = self._playing, rows, memory
+        self._playing, block = _play(self._stepper, act, ticks, weights, start, seeds)
+        return jax.tree.map(np.asarray, block)
 
     def close(self) -> None:
         pass

@@ -22,11 +22,19 @@ MAIN = "policy"  # The name of the policy that acts in training.
 _WRONG_MEMORY = "This is not the policy's memory. Pass what it returned, or None."
 
 
-@functools.partial(jax.jit, static_argnums=0)
 def _act(structure: Any, leaves: list[Array], rows: Any, seed: Array | None) -> Any:
     agent, actor = structure.unflatten(leaves)
-    noise = None if seed is None else agent.noise(jax.random.key(seed), rows[2].shape[:1])
-    return actor.act(*rows, noise)
+    (observation, mask, memory), count = rows, len(rows[0][0])
+    noise = None if seed is None else agent.noise(jax.random.key(seed), (count,))
+    if memory is None:  # Even an empty array would take microseconds to pass in and out.
+        return actor.act(observation, mask, jax.numpy.zeros((count, 0)), noise)[0], None
+    return actor.act(observation, mask, memory, noise)
+
+
+@functools.lru_cache(maxsize=64)
+def _compiled(structure: Any) -> Any:
+    """As a static argument, the structure would be hashed at every call."""
+    return jax.jit(functools.partial(_act, structure))
 
 
 def all_actors(agent: Agent, state: Any) -> dict[str, Actor]:
@@ -49,9 +57,10 @@ class Policy:
         self._rng = np.random.default_rng()
 
     @functools.cached_property
-    def _flat(self) -> tuple[Any, list[Array]]:
+    def as_function(self) -> tuple[Any, list[Array]]:
+        """`f(weights, (observation, mask, memory), seed or None)`, and the weights."""
         leaves, structure = jax.tree.flatten((self.agent, self.actor))
-        return structure, jax.device_put(leaves)
+        return _compiled(structure), jax.device_put(leaves)
 
     def seed(self, seed: int) -> None:
         """Makes sampled actions repeatable."""
@@ -122,8 +131,11 @@ class Policy:
     ) -> tuple[np.ndarray, Array]:
         """Acts on a batch in the agent's own form, without checks. With `rng`, it samples."""
         seed = None if rng is None else rng.integers(2**31, dtype=np.int32)
-        action, memory = _act(*self._flat, (observation, mask, memory), seed)
-        return np.asarray(action), memory
+        act, weights = self.as_function
+        action, after = act(
+            weights, (observation, mask, memory if self.memory_size else None), seed
+        )
+        return np.asarray(action), memory if after is None else after
 
     @property
     def option_actor(self) -> OptionActor:

@@ -1,16 +1,20 @@
 """Plays a fixed set of episodes, each to its end, apart from training."""
 
 import contextlib
+import itertools
 import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
+import jax
 import numpy as np
 
 from canter import devices
 from canter.envs import info
 from canter.envs.environment import Environment, GymnasiumEnvironment, open_environment
+from canter.envs.jax_env import JaxBatch
 from canter.envs.protocol import UNREPORTED, EpisodeSeeds
 from canter.envs.records import EMPTY_MASK
 from canter.envs.source import EnvSource
@@ -22,6 +26,7 @@ from canter.training.settings import EvaluationSettings, RunSettings
 
 DEFAULT_MAX_STEPS = 30_000
 HOST_WIDTH, JAX_WIDTH = 16, 256  # Episodes played at once.
+BLOCK_TICKS, BLOCK_BYTES = 64, 2**22  # The most that one compiled call plays.
 TYPICAL_LENGTH = 200
 
 
@@ -146,6 +151,27 @@ class Evaluator:
     def close(self) -> None:
         self._batch.close()
 
+    def _ticks(
+        self, policy: Policy, rows: TimeStep, playing: np.ndarray, rng: Any
+    ) -> Iterator[tuple[TimeStep, np.ndarray, Any]]:
+        """The rows, successes and memory after each action. The caller keeps `playing` current."""
+        batch, memory = self._batch, np.zeros((self._width, policy.memory_size), np.float32)
+        while not isinstance(batch, JaxBatch):
+            observation = _checked(self._spec, rows, playing)
+            action, memory = policy.act_on_rows(observation, rows.mask, memory, rng)
+            rows, success = batch.advance(action)
+            yield rows, success, memory
+        size = sum(x.nbytes for x in jax.tree.leaves((rows, memory)))
+        count = int(np.clip(BLOCK_BYTES // size, 1, BLOCK_TICKS))
+        while True:
+            seeds = None if rng is None else rng.integers(2**31, size=count, dtype=np.int32)
+            block = batch.play(*policy.as_function, rows, memory, seeds, count)
+            leaves, structure = jax.tree.flatten(block)
+            for tick in zip(*leaves, strict=True):
+                _checked(self._spec, rows, playing)
+                rows, success, memory = structure.unflatten(tick)
+                yield rows, success, memory
+
     def play(
         self,
         policy: Policy,
@@ -161,17 +187,14 @@ class Evaluator:
         rng = None if settings.deterministic else np.random.default_rng(settings.seed)
         for start in range(0, total, width):
             wave = slice(start, start + width)
-            rows = batch.begin(start, policy.origin["step"])
+            first = batch.begin(start, policy.origin["step"])
             playing = np.arange(start, start + width) < total
-            memory = np.zeros((width, policy.memory_size), np.float32)
-            for _ in range(limit):
+            ticks = self._ticks(policy, first, playing, rng)
+            for rows, success, memory in itertools.islice(ticks, limit):
                 if stop and stop.is_set():
                     raise KeyboardInterrupt
-                observation = _checked(spec, rows, playing)
-                action, memory = policy.act_on_rows(observation, rows.mask, memory, rng)
                 if watch:
                     watch(start + np.flatnonzero(playing), np.asarray(memory)[playing])
-                rows, success = batch.advance(action)
                 returns[wave] += np.where(playing, rows.reward, 0)
                 lengths[wave] += playing
                 successes[wave] = np.maximum(

@@ -4,7 +4,8 @@ Sums run in float64 and strictly in order, so where chunks happen to end changes
 """
 
 import dataclasses
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
@@ -59,6 +60,15 @@ class Ledger:
             self.open_returns[index], self.open_lengths[index] = 0.0, 0
             for values in self.open_info:
                 values[index] = None
+
+    def split(self, trace: Trace, every: int) -> Iterator[Trace]:
+        """Cuts a trace after each update that takes the steps past a multiple of `every`."""
+        taken = np.cumsum(((trace.flags & FIRST) == 0).sum((1, 2)))
+        passed = np.diff((self.step + taken) // every, prepend=self.step // every)
+        for start, end in itertools.pairwise([0, *np.flatnonzero(passed[:-1]) + 1, len(taken)]):
+            rewards, flags, metrics = (table[start:end] for table in trace[1:4])
+            info = None if trace.info is None else trace.info[start:end]
+            yield Trace(int(end - start), rewards, flags, metrics, trace.names, info)
 
     def add(self, trace: Trace, fields: Sequence[InfoField] = ()) -> Episodes:
         rewards, flags = (x.reshape(-1, x.shape[-1]) for x in (trace.rewards, trace.flags))

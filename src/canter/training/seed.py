@@ -110,6 +110,7 @@ class _Trainer:
         self.progress.begin(self.seed, ledger.step)
         updates, halted, begun = 1, False, False
         note = "offline" if self.plan.agent.settings.offline else ""
+        pauses = bool(callback or self._counters())  # Whether a row needs the state at its step.
         # Ctrl-C also reaches a simulator's own processes, which fails the chunk under way.
         fragile = self.plan.environment.may_die and not note
         size = sum(leaf.nbytes for leaf in jax.tree.leaves(self.state))
@@ -122,11 +123,10 @@ class _Trainer:
         while ledger.step < settings.steps and not (
             halted or stop.is_set() or self.scoring.reached
         ):
-            next_row = (ledger.logged_step // settings.log_every + 1) * settings.log_every
-            next_row = min(next_row, settings.steps)
             before = self._snapshot() if fragile and size <= COPIED_BYTES else None
             try:
-                steps = min(next_row, self.scoring.next_step) - ledger.step
+                steps = min(self._next_row if pauses else settings.steps, self.scoring.next_step)
+                steps -= ledger.step
                 trace = self._chunk(self.plan.gang or self.plan.program.chunk, steps, updates)
             except (Exception, KeyboardInterrupt):
                 if not (fragile and stop.is_set()):
@@ -136,20 +136,22 @@ class _Trainer:
                 self.state, envs = before
                 self._save(envs)
                 return
-            episodes = ledger.add(trace, self.fields)
-            self.logs.add_episodes(episodes)
-            self.progress.advance(self.seed, ledger.step, episodes.returns, note)
             elapsed = time.perf_counter() - clock
-            clock, ledger.seconds = clock + elapsed, ledger.seconds + elapsed
+            for part in ledger.split(trace, settings.log_every):
+                episodes = ledger.add(part, self.fields)
+                self.logs.add_episodes(episodes)
+                self.progress.advance(self.seed, ledger.step, episodes.returns, note)
+                ledger.seconds += elapsed * part.updates / trace.updates
+                if ledger.step >= self._next_row:
+                    row = self._log(ledger)
+                    if callback:
+                        policy = self._policies()[MAIN]
+                        halted = callback(self.seed, ledger.step, row, policy) in (True,)
+            clock += elapsed
             fitting = int(trace.updates * CHUNK_SECONDS / elapsed)
             if not begun and (begun := has_begun(self._counters())):
                 fitting = 1
             updates = self._within_trace(fitting)
-            if ledger.step >= next_row:
-                row = self._log(ledger)
-                if callback:
-                    policy = self._policies()[MAIN]
-                    halted = callback(self.seed, ledger.step, row, policy) in (True,)
             self._evaluate_if_due(stop)
             if clock - saved_at >= self.save_after:
                 self._save()
@@ -162,6 +164,11 @@ class _Trainer:
         self.progress.end(self.seed)
         if ledger.step < settings.steps and not stop.is_set():
             self._end_early(deadline)
+
+    @property
+    def _next_row(self) -> int:
+        every, budget = self.plan.config.run.log_every or 1, self.plan.config.run.steps
+        return min((self.ledger.logged_step // every + 1) * every, budget)
 
     def _end_early(self, deadline: float) -> None:
         if self.ledger.step > self.ledger.logged_step:
