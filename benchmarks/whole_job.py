@@ -46,21 +46,19 @@ def report(folder: Path) -> None:
 
 
 def loggers(folder: Path) -> None:
-    """Whole processes, in turn. W&B is offline."""
+    """A run has fifty rows however long it is, so a short one shows the cost with least noise."""
     os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
-    train = [*CANTER, "train", "ppo", "CartPole-v1", "--steps"]
-    whole_process([*train, "6M", "--time-limit", "1s"], folder)  # Fills the cache.
+    train = [*CANTER, "train", "ppo", "CartPole-v1", "--steps", "300k", "--loggers"]
+    whole_process(train, folder)  # Fills the cache.
     times: dict[str, list[float]] = {"": [], "tensorboard": [], "wandb": []}
-    for _ in range(3):
+    for _ in range(5):
         for name, seconds in times.items():
-            seconds.append(whole_process([*train, "6M", "--loggers", *name.split()], folder)[0])
+            seconds.append(whole_process([*train, *name.split()], folder)[0])
     plain = statistics.median(times.pop(""))
     for name, seconds in times.items():
         logged = statistics.median(seconds)
-        print(
-            f"| 6M steps of `CartPole-v1` with `{name}` | {logged:.1f} s "
-            f"| {plain:.1f} s without | {logged / plain - 1:+.1%} |"
-        )
+        cells = f"{logged:.1f} s | {plain:.1f} s without | {logged - plain:+.1f} s"
+        print(f"| 300k steps of `CartPole-v1` with `{name}` | {cells} |")
 
 
 if __name__ == "__main__":

@@ -5,8 +5,8 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete, Tuple
 
 from canter.envs.describe import describe
 from canter.nets.convolution import Convolution, by_both, by_patches, by_primitive
-from canter.nets.encoders import Preprocessor
 from canter.nets.layers import Tower, orthogonal
+from canter.nets.preprocessing import Preprocessor
 from canter.nets.settings import NetworkSettings, Picture
 
 KEY = jax.random.key(0)
