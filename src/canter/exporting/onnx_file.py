@@ -110,7 +110,8 @@ def _check(policy: Policy, data: bytes) -> int:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(data, options, providers=["CPUExecutionProvider"])
-    spec, rng, agreed = policy.spec, np.random.default_rng(0), []
+    spec, rng = policy.spec, np.random.default_rng(0)
+    agreed: list[bool] = []
     nodes = jax.tree.leaves(policy.actor, lambda node: isinstance(node, Preprocessor))
     moments = next(
         (x.moments for x in nodes if isinstance(x, Preprocessor)), [None] * len(spec.observations)
@@ -136,7 +137,7 @@ def _check(policy: Policy, data: bytes) -> int:
                 / np.maximum(scale, 1e-30)
             ]
             gaps += [(x - memory) / (1 + abs(memory)) for x in found[1:]]
-            agreed += (abs(np.hstack(gaps)) <= TOLERANCE).all(1).tolist()
+            agreed += [bool(row.all()) for row in abs(np.hstack(gaps)) <= TOLERANCE]
     if np.mean(agreed) < 1 - TIES:
         raise TrainingError(
             f"Under onnxruntime, the export differs from the policy in {agreed.count(False)} of "

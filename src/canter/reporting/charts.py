@@ -99,6 +99,11 @@ def _curves(named: Sequence[tuple[str, str, list[Line]]], across: str, axes: Any
             axes.fill_between(grid, centre - reach, centre + reach, color=colour, alpha=0.15, lw=0)
         elif len(rows) > 1:
             axes.plot(grid, rows.T, color=colour, alpha=0.35, lw=0.7)
+    # With few seeds a band can be far wider than all of them, and would flatten the curves.
+    values = np.concatenate([y for _, _, lines in named for _, y in lines])
+    if margin := 0.15 * np.ptp(values):
+        low, high = axes.get_ylim()
+        axes.set_ylim(max(low, values.min() - margin), min(high, values.max() + margin))
     _along_steps(axes, across)
     _legend(axes, handles, [label for label, _, _ in named])
 

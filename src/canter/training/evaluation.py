@@ -169,7 +169,7 @@ class Evaluator:
             leaves, structure = jax.tree.flatten(block)
             for tick in zip(*leaves, strict=True):
                 _checked(self._spec, rows, playing)
-                rows, success, memory = structure.unflatten(tick)
+                rows, success, memory = jax.tree.unflatten(structure, tick)
                 yield rows, success, memory
 
     def play(
