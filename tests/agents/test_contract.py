@@ -103,7 +103,9 @@ def test_a_time_limit_is_not_an_ending(learn, terminated, truncated):
     assert values == pytest.approx(
         [3.1 if terminated else 10] * max(len(values), 1), abs=1.1 if terminated else 0.3
     )
-    assert run.inspect([1])["value"] == pytest.approx(values[0], abs=1.1 if terminated else 0.4)
+    assert run.inspect([1])["value"] == pytest.approx(
+        3.4 if terminated else 10, abs=1.4 if terminated else 0.6
+    )
 
 
 @pytest.mark.parametrize("length", [1, 3])

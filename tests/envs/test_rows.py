@@ -101,7 +101,7 @@ def test_no_two_seeds_or_environments_share_a_stream(env):
 
     found = [starts(seed) for seed in range(5)]
     batch = open_environment(EnvSource.of(env)).batch(8, EpisodeSeeds(0, "evaluation"))
-    evaluated = batch.begin(0).observation[0][:, 0]
+    evaluated = batch.begin(0, 0).observation[0][:, 0]
     assert len(np.unique([*found, evaluated])) == 48
     assert starts(3) == found[3]
 

@@ -82,7 +82,7 @@ def test_check_fails_on_an_error(ask, capfd):
         ("train ppo CartPole-v1 --config absent.toml", "Cannot read absent.toml"),
         ("train --config absent.toml", "Cannot read absent.toml"),
         ("resume absent", "absent is not a run"),
-        ("eval absent", "There is no policy at absent"),
+        ("eval absent", "There is no run or policy file 'absent'"),
     ],
 )
 def test_a_mistake_gets_status_2_and_a_message(words, message, capfd):

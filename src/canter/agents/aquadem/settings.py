@@ -12,7 +12,6 @@ from canter.demos.settings import Needs
 from canter.errors import UsageError
 from canter.nets.settings import Activation
 from canter.settings import setting
-from canter.spaces import Choice
 
 if TYPE_CHECKING:
     from canter.agents.protocol import Agent
@@ -148,6 +147,8 @@ class AQuaDem(Mixing, DQN):
         return self.with_floor(demos, self.n_step)
 
     def resolve(self, spec: "EnvSpec", steps: int) -> Self:
+        from canter.spaces import Choice  # NumPy would slow down --help.
+
         check_continuous(spec, "aquadem")
         if self.imitate and (self.offline or self.n_step > 1):
             raise UsageError(

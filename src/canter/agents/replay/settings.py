@@ -11,7 +11,6 @@ from canter.demos.settings import DemoSettings
 from canter.errors import UsageError
 from canter.nets.settings import Activation, NetworkSettings
 from canter.settings import setting
-from canter.spaces import Box
 
 if TYPE_CHECKING:
     from canter.data.replay import Demos
@@ -121,6 +120,8 @@ class Mixing(DemoSettings):
 
 
 def check_continuous(spec: "EnvSpec", name: str) -> None:
+    from canter.spaces import Box  # NumPy would slow down --help.
+
     if not isinstance(spec.action, Box):
         raise UsageError(
             f"{name} is for continuous actions, and this environment's are {spec.action}. "
