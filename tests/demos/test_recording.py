@@ -96,3 +96,26 @@ def test_mistakes_are_named_and_leave_nothing(policy, out, message):
     with pytest.raises(canter.UsageError, match=message):
         canter.record(policy, out, env="CartPole-v1")
     assert [(path.name, path.read_text()) for path in Path().iterdir()] == [("taken.npz", "mine")]
+
+
+def test_an_interruption_keeps_the_episodes_that_had_ended():
+    def tiring(observation, calls=iter(range(7))):  # noqa: B008
+        if next(calls, None) is None:
+            raise KeyboardInterrupt
+        return 0
+
+    with pytest.raises(KeyboardInterrupt), pytest.warns(UserWarning, match="the 2 episodes"):
+        canter.record(tiring, "a.npz", env=toys.Counter)
+    assert len(np.load("a.npz")["actions"]) == 6
+
+
+def test_rewards_are_never_all_lost_in_silence():
+    spec = open_environment(EnvSource.of(toys.Counter)).spec
+    ends = np.array([0, 0, 1] * 2)
+    columns = {"observations": np.ones((6, 1)), "actions": ends, "rewards": ends}
+    np.savez("late.npz", **columns, terminals=0 * ends, timeouts=ends)
+    with pytest.raises(canter.UsageError, match="steps that time out"):
+        load_demos("late.npz", spec, Needs(True, True))
+    np.savez("sparse.npz", **columns, terminals=ends)
+    with pytest.raises(canter.UsageError, match="already 0 and 1"):
+        load_demos("sparse.npz", spec, Needs(True, True), None, 15)

@@ -108,3 +108,9 @@ def test_a_tilde_means_home(policy, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     policy.save("~/policy.safetensors")
     assert canter.load_policy(tmp_path / "home" / FILE).origin["env"] == "Pendulum-v1"
+
+
+def test_a_policy_that_has_acted_can_be_sent_to_another_process():
+    policy = tiny().policy()
+    action = policy.act([0, 1, 0, 1])[0]
+    assert pickle.loads(pickle.dumps(policy)).act([0, 1, 0, 1])[0] == action

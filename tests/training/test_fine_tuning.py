@@ -100,3 +100,9 @@ def test_an_encoder_that_is_already_made_keeps_its_weights_and_is_passed_again()
 def test_a_wrong_encoder_is_explained(encoder, message):
     with pytest.raises(canter.UsageError, match=message):
         tiny(encoder=encoder)
+
+
+def test_what_never_varied_in_demonstrations_can_be_learned_afterwards():
+    canter.record("random", "a.npz", env=toys.Steady)
+    cloned = train("bc", toys.Steady, demos="a.npz", steps=5, hidden_sizes=8, activation="tanh")
+    assert tiny(toys.Sign, init=cloned, steps=6000, learning_rate=0.01).returns == [1]

@@ -68,6 +68,8 @@ class Players:
 
     def source(self, given: Mapping[str, Any]) -> EnvSource:
         """The environment that they were trained on, unless its parts are `given`."""
+        if not isinstance(given["env"], str | None):  # A function brings all that it wants.
+            return EnvSource.of(*(given[key] for key in ENV_KEYS))
         if self.run:
             return self.run.source_with(**given)
         if self.learned:

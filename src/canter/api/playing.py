@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Sequence
-from os import PathLike
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -46,10 +45,10 @@ def hold_contest(policy: Any, against: Any, as_command: bool, options: dict[str,
     request = Request("evaluate", EvaluationSettings, policy, options, as_command)
     players, settings, rivals = request.players, request.settings, None
     if against is not None:
-        is_run = isinstance(against, str | PathLike) and as_path(against).is_dir()
-        rivals = Players.find(
-            against, OwnCode() if is_run else request.own, PolicyChoice(), as_command
-        )
+        try:  # A run names its own code, unless that cannot be imported.
+            rivals = Players.find(against, OwnCode(), PolicyChoice(), as_command)
+        except UsageError:
+            rivals = Players.find(against, request.own, PolicyChoice(), as_command)
     host = rivals if rivals and not players.learned else players
     if not as_command and request.env_parts["env"] is not None:
         source = EnvSource.of(*(request.env_parts[key] for key in ENV_KEYS))
@@ -104,7 +103,8 @@ def _one_player(request: Request) -> tuple[Any, Any, Any]:
 def record(policy: Any, out: AnyPath, **options: Any) -> Recording:
     """Writes a policy's episodes as demonstrations: .npz, .hdf5, or a folder for Minari.
 
-    The policy and the options, with `env`, are those of `evaluate`.
+    The policy and the options are those of `evaluate`, and `env`. If that is the id that the
+    policy was trained on, training's arguments and wrappers stay.
     """
     request = Request("record", EvaluationSettings, policy, options)
     return record_episodes(*_one_player(request), as_path(out))

@@ -95,6 +95,7 @@ class Table:
         self.mask = np.ones((rows, spec.mask_size), bool) if spec.masked else None
         self.last, self.terminal = np.zeros((2, rows), bool)
         self._notably_out = 0
+        self._rewarded = np.zeros(2, bool)  # In the file, and after the threshold.
 
     def put_observations(
         self, index: int, name: str, column: Any, rows: np.ndarray, place: Place
@@ -136,7 +137,9 @@ class Table:
         given = np.asarray(column[0 : len(rows)]).reshape(-1)
         bad = ~(abs(given) <= np.finfo(np.float32).max)
         _refuse(bad, 0, place, "rewards", "is NaN or infinite")
-        self.reward[rows[rows >= 0]] = (given if above is None else given > above)[rows >= 0]
+        seen = given if above is None else given > above
+        self.reward[rows[rows >= 0]] = seen[rows >= 0]
+        self._rewarded |= (given.any(), seen.any())
 
     def put_masks(self, name: str, column: Any, rows: np.ndarray, place: Place) -> None:
         assert self.mask is not None
@@ -159,6 +162,14 @@ class Table:
             raise UsageError(
                 f"{min(share, 1):.0%} of the numbers in actions are well outside "
                 f"{self.spec.action}. Give them in the environment's own units."
+            )
+        if self._rewarded[0] and not self.reward.any():
+            raise UsageError(
+                "its only rewards are on steps that time out, and those have nowhere to lead. "
+                "Give next_observations, or mark those steps in terminals."
+                if self._rewarded[1]
+                else "none of its rewards is above demo_reward_threshold, so all would be 0. Lower "
+                "--demo-reward-threshold or, if they are already 0 and 1, leave it out."
             )
         np.clip(self.reward, -reward_limit, reward_limit, out=self.reward)
         flags = np.roll(self.last, 1), self.last, self.terminal

@@ -6,11 +6,14 @@ from typing import Self
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from canter.nets.settings import ObservationSettings, Picture
 from canter.rl.distributions import Categorical, one_hot
 from canter.rl.moments import Moments
 from canter.spaces import Box, Choice, Entry, EnvSpec
+
+IGNORED = np.float32(1e36)  # As a variance, it makes a feature zero.
 
 
 def is_pixels(entry: Entry, picture: Picture | None) -> bool:
@@ -81,7 +84,7 @@ class Preprocessor(eqx.Module):
         """The statistics of these rows alone. What never varies in them comes out as zero."""
         fitted = self.update(observation, jnp.ones(len(observation[0]), bool))
         moments = tuple(
-            x and x._replace(variance=jnp.where(x.variance > 0, x.variance, 1e36))
+            x and x._replace(variance=jnp.where(x.variance > 0, x.variance, IGNORED))
             for x in fitted.moments
         )
         return jax.tree.unflatten(jax.tree.structure(self), jax.tree.leaves(moments))

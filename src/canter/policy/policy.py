@@ -62,6 +62,9 @@ class Policy:
         leaves, structure = jax.tree.flatten((self.agent, self.actor))
         return _compiled(structure), jax.device_put(leaves)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: x for name, x in vars(self).items() if name != "as_function"}
+
     def seed(self, seed: int) -> None:
         """Makes sampled actions repeatable."""
         self._rng = np.random.default_rng(seed)

@@ -84,7 +84,7 @@ def _prepare(
     if saved and saved["config"].get(DEMOS_HASH) != (demos and fingerprint(demos)):
         raise UsageError(
             "These are not the demonstrations that the run began with. Name those with --demos, "
-            "or start a new run."
+            "and leave --demo-ratio at 0 or above it as it was, or start a new run."
         )
     start = WarmStart(config, environment.spec) if begins and config.run.init else None
     control.progress.show(headline(config))

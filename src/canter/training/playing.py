@@ -37,6 +37,19 @@ class Moment(NamedTuple):
     cut: bool = False  # Truncated by `max_steps`, and not by the environment.
 
 
+def _takes_mask(function: Any, masked: bool) -> bool:
+    """A second parameter with a default other than None is the function's own business."""
+    try:
+        others = list(inspect.signature(function).parameters.values())[1:2]
+    except ValueError:  # Some functions written in C have no signature.
+        return False
+    return any(
+        x.kind <= x.POSITIONAL_OR_KEYWORD
+        and (x.default is x.empty or (masked and x.default is None))
+        for x in others
+    )
+
+
 def _player(policy: Any, spec: EnvSpec, space: Any, settings: EvaluationSettings) -> Player:
     if isinstance(policy, Policy):
         policy = copy.copy(policy)
@@ -53,11 +66,7 @@ def _player(policy: Any, spec: EnvSpec, space: Any, settings: EvaluationSettings
             return spec.env_action(np.array(parts))
 
         return lambda _, memory, mask: (space.sample() if mask is None else legal(mask), memory)
-    others = list(inspect.signature(policy).parameters.values())[1:2]
-    takes_mask = any(
-        x.kind <= x.POSITIONAL_OR_KEYWORD and (x.default is x.empty or "mask" in x.name)
-        for x in others
-    )
+    takes_mask = _takes_mask(policy, spec.masked)
 
     def own(observation: Any, memory: Any, mask: Any) -> tuple[Any, Any]:
         action = policy(observation, mask) if takes_mask else policy(observation)

@@ -1,6 +1,7 @@
 """Keeps all that the environment gave in a player's episodes."""
 
 import contextlib
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,16 +58,26 @@ def _episode(game: Game, number: int) -> Episode:
 def record_episodes(
     policy: Any, environment: Environment, settings: EvaluationSettings, out: Path
 ) -> Recording:
-    returns, lengths = [], []
+    """If an episode fails or is interrupted, those before it are still written."""
+    returns, lengths, failures = [], [], []
     with contextlib.closing(Game(policy, environment, settings)) as game:
 
         def episodes() -> Iterator[Episode]:
             for number in range(settings.episodes):
-                episode = _episode(game, number)
+                try:
+                    episode = _episode(game, number)
+                except (Exception, KeyboardInterrupt) as error:
+                    if not number:
+                        raise
+                    failures.append(error)
+                    return
                 returns.append(episode["rewards"].sum())
                 lengths.append(len(episode["rewards"]))
                 yield episode
 
         env = game.env
         write_episodes(out, episodes(), (_numeric(env.observation_space), env.action_space))
+    if failures:
+        warnings.warn(f"{out} holds the {len(returns):,} episodes that had ended.", stacklevel=3)
+        raise failures[0]
     return Recording(out, np.array(returns), np.array(lengths))

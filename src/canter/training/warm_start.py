@@ -12,6 +12,7 @@ from canter import storage
 from canter.agents.algorithm import Algorithm
 from canter.agents.registry import name_of
 from canter.errors import UsageError
+from canter.nets.preprocessing import IGNORED
 from canter.nets.settings import NetworkSettings
 from canter.policy import files
 from canter.policy.policy import KIND, Policy
@@ -131,7 +132,11 @@ class WarmStart:
 
         def leaf(path: Any, new: Any) -> Any:
             old = taken.get(storage.leaf_name(path), new)
-            return old if old.shape == new.shape else new
+            if old.shape != new.shape:
+                return new
+            if storage.leaf_name(path).endswith(".variance"):  # This run may see it vary.
+                return np.where(old == IGNORED, np.where(new > 0, new, np.float32(1)), old)
+            return old
 
         return jax.tree.map_with_path(leaf, state)
 

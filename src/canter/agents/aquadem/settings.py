@@ -1,6 +1,7 @@
 """Settings of AQuaDem and its variants."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
@@ -154,6 +155,11 @@ class AQuaDem(Mixing, DQN):
             raise UsageError(
                 "imitate (--imitate) rewards single steps in the environment. Use --preset gail, "
                 "or --n-step 1 without --offline."
+            )
+        if not self.offline and (self.replay_capacity or math.inf) < (self.batch_size or 0):
+            raise UsageError(
+                f"replay_capacity is {self.replay_capacity}, less than a batch, as in an offline "
+                "run's config. To go on from such a run, use --init in the place of --config."
             )
         if self.offline:  # Nothing is collected, so each update is one gradient step.
             self = self.replace(num_envs=1, rollout_length=1, update_every=1, warmup_steps=0)

@@ -4,8 +4,6 @@ import warnings
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, Self
 
-import numpy as np
-
 from canter.agents.algorithm import Algorithm
 from canter.demos.settings import DemoSettings
 from canter.errors import UsageError
@@ -112,6 +110,8 @@ class Mixing(DemoSettings):
     )
 
     def with_floor(self, demos: "Demos", n_step: int) -> Self:
+        import numpy as np  # It would slow down --help.
+
         if self.demo_n_step > n_step:
             raise UsageError(f"demo_n_step (--demo-n-step) may be at most n_step, {n_step}.")
         rewards = np.asarray(demos.rows.reward)
