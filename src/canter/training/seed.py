@@ -110,7 +110,8 @@ class _Trainer:
         self.progress.begin(self.seed, ledger.step)
         updates, halted, begun = 1, False, False
         note = "offline" if self.plan.agent.settings.offline else ""
-        pauses = bool(callback or self._counters())  # Whether a row needs the state at its step.
+        # Whether a chunk has to end at each row of metrics, because the state is wanted there.
+        pauses = bool(callback or self._counters() or settings.checkpoint_every < CHUNK_SECONDS)
         # Ctrl-C also reaches a simulator's own processes, which fails the chunk under way.
         fragile = self.plan.environment.may_die and not note
         size = sum(leaf.nbytes for leaf in jax.tree.leaves(self.state))
