@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 
@@ -11,6 +12,8 @@ os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
 os.environ["JAX_NUM_CPU_DEVICES"] = "2"
 _root = os.path.dirname(os.path.dirname(__file__))  # noqa: PTH120
 os.environ["PYTHONPATH"] = os.pathsep.join(f"{_root}/{name}" for name in ("tests", "examples"))
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or every command would compile Canter anew.
+gc.set_threshold(50_000, 50)  # Traced programs pile up, and the default walks them too often.
 
 hypothesis.settings.register_profile(
     "quick", max_examples=30, derandomize=True, deadline=None, database=None

@@ -77,6 +77,7 @@ def test_aux_loss_only_trains_the_critic_alone():
 
 
 @pytest.mark.parametrize("env", [toys.MaskedCue, "canter/PendulumNoVel-v1"])
+@pytest.mark.slow
 def test_the_first_ratio_is_one_across_resets_and_rollouts(env):
     settings = {"recurrent": True, "minibatch_size": 64, "log_every": 1, "learning_rate": 0.03}
     metrics = tiny(env, **settings).metrics()
@@ -120,6 +121,7 @@ def test_two_cores_give_the_results_of_one(env, settings, monkeypatch):
         ("a2c", {"preset": "classic"}, 100),
     ],
 )
+@pytest.mark.slow
 def test_cartpole_is_learned(algorithm, settings, least):
     assert train(algorithm, POLE, **settings).returns[0] >= least
 

@@ -162,6 +162,7 @@ def test_dropout_keeps_the_mean_and_draws_each_number_anew():
         assert abs(np.corrcoef(a.ravel(), b.ravel())[0, 1]) < 0.015
 
 
+@pytest.mark.slow
 def test_each_demonstrated_step_gets_the_nearest_candidate():
     agent, actions = built(**SMALL), np.linspace(-1, 1, 300)
     episode = {"observations": np.sin(np.arange(301)), "actions": actions}
@@ -194,6 +195,7 @@ def forks(good=0.5, **fields):
 @pytest.mark.parametrize(
     "variant", [{}, {"value_kind": "quantile", "dueling": True, "prioritized": True, "noisy": True}]
 )
+@pytest.mark.slow
 def test_candidates_find_both_ways_and_stay_frozen(variant):
     early, stop = [], lambda seed, step, metrics, policy: early.append(policy.candidates([1]))
     run = train("aquadem", Fork, demos=forks(), steps=3000, callback=stop, **SMALL, **variant)
@@ -217,6 +219,7 @@ def test_play_needs_no_rewards():
     assert run.returns == [1] and run.metrics()["demo_share"][-1] == 0
 
 
+@pytest.mark.slow
 def test_imitation_never_sees_a_reward():
     settings = {"preset": "gail", "demos": forks(0.9, rewards=None), "steps": 1000, **SMALL}
     paid, unpaid = (train("aquadem", Fork, env_args={"paid": x}, **settings) for x in (18, 12))

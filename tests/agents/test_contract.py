@@ -44,8 +44,13 @@ SHARED_NETWORK = ("recurrent", "image_channels", "image_features")  # Dreamer ha
 SWINGS = {POLE: "canter/Pendulum-v1", "Acrobot-v1": "Pendulum-v1"}
 
 
+def cases(names):
+    """The quick tests have one on-policy agent and one with replay."""
+    return [pytest.param(x, marks=[pytest.mark.slow] * (x not in ("a2c", "dqn"))) for x in names]
+
+
 def only(names):
-    return pytest.mark.parametrize("learn", names, indirect=True)
+    return pytest.mark.parametrize("learn", cases(names), indirect=True)
 
 
 def all_but(*names):
@@ -84,7 +89,7 @@ class Learner:
         return train(self.name, env, **AGENTS[self.name] | settings | given)
 
 
-@pytest.fixture(params=AGENTS)
+@pytest.fixture(params=cases(AGENTS))
 def learn(request):
     return Learner(request.param)
 
@@ -333,6 +338,7 @@ def test_a_users_encoder_learns_and_is_never_imported_from_a_file(learn):
 
 
 @pytest.mark.slow
+@only([name for name in AGENTS if BUILT_IN[name].views])
 def test_a_report_shows_each_view_that_the_agent_declares(learn):
     page = canter.report(learn(POLE, eval_every=2000, eval_episodes=2)).html()
     for view in BUILT_IN[learn.name].views:

@@ -10,7 +10,7 @@ SMALL = {"hidden_sizes": 32, "discount": 0.9, "learning_rate": 3e-3, "target_eve
 
 
 def q_values(policy, observation):
-    actor = policy._actor
+    actor = policy.actor
     return actor.q_values((np.float32([observation]),), np.zeros((1, 0)))[0][0] * actor.unit
 
 
@@ -22,6 +22,7 @@ def q_values(policy, observation):
         {"value_kind": "categorical", "noisy": True, "n_step": 2, "weight_init": "orthogonal"},
     ],
 )
+@pytest.mark.slow
 def test_values_are_those_of_the_best_allowed_play(parts):
     run = train("dqn", toys.Toll, steps=15_000, epsilon_end=0.2, **SMALL | {"n_step": 1} | parts)
     assert run.returns == [3]
@@ -29,6 +30,7 @@ def test_values_are_those_of_the_best_allowed_play(parts):
     assert q_values(run.policy(), [0]).tolist()[:2] == pytest.approx([2.7, 2], abs=0.15)
 
 
+@pytest.mark.slow
 def test_all_the_parts_work_together_and_resume_exactly():
     parts = {"noisy": True, "prioritized": True, "munchausen": True, "value_kind": "categorical"}
     parts |= {"recurrent": True, "memory_size": 16, "window_length": 8, "atoms": 21, "value_max": 2}

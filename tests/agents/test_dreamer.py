@@ -88,6 +88,7 @@ def test_the_returns_spread():
     assert behavior.follow_spread(jnp.zeros(2), jnp.arange(10.0))[1] == 1
 
 
+@pytest.mark.slow
 def test_the_model_of_v2_learns_nothing_after_an_ending():
     agent = build(GRID, preset="v2", **SMALL, window_length=4)
     state, rng = jax.jit(agent.init)(KEY), np.random.default_rng(0)
@@ -126,6 +127,7 @@ def test_the_model_of_v2_learns_nothing_after_an_ending():
 
 
 @pytest.mark.parametrize("preset", ["v2", "v3-1m"])
+@pytest.mark.slow
 def test_imagination_starts_where_acting_was_and_does_not_train_the_model(preset):
     kind = {"latent_kind": "gaussian", "learn_reward_variance": True} if preset == "v2" else {}
     agent = build(preset=preset, **SMALL | kind, blocks=2, window_length=5, replay_value_weight=0)
@@ -243,6 +245,7 @@ def test_fresh_windows_stay_fresh_when_updates_are_rare():
     assert drawn.observation[0].min() // 2 == 30 - 10
 
 
+@pytest.mark.slow
 def test_learning_writes_memories_back():
     agent, _ = feeder("v3-1m")
     store = windows.Store.empty(VECTOR, agent.settings).add(

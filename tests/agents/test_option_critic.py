@@ -187,6 +187,7 @@ def published():
     return Config.merge({}, given).algorithm.resolve(spec, 1000).build(spec)
 
 
+@pytest.mark.slow
 def test_the_published_network(published):
     state = published.init(jax.random.key(0))
     assert sum(x.size for x in jax.tree.leaves(state.network)) == 688_480
@@ -247,6 +248,7 @@ def test_cartpole_is_learned(settings):
 
 
 @pytest.mark.parametrize("env", [toys.MaskedCue, "canter/PendulumNoVel-v1"])
+@pytest.mark.slow
 def test_the_first_ratio_is_one_across_stops_resets_and_rollouts(env):
     shape = {"num_envs": 4, "rollout_length": 16, "minibatch_size": 64, "epochs": 1}
     rest = {"recurrent": True, "log_every": 1, "learning_rate": 0.03, "steps": 1000}

@@ -6,6 +6,7 @@ import canter
 NAME = "pqn:PQN"
 
 
+@pytest.mark.slow
 def test_an_agent_from_outside_gets_seeds_resuming_and_policy_files():
     whole = train(NAME, POLE, seeds=2)
     assert min(whole.returns) > 200

@@ -57,6 +57,7 @@ def step(discount):
 
 
 @pytest.mark.parametrize("discount", [0.9, 0])
+@pytest.mark.slow
 def test_critics_aim_at_the_lower_soft_target(discount):
     agent, state = by_hand()
     gradient, (loss, value) = agent.critic_gradient(state, step(discount), NOISE)
@@ -83,6 +84,7 @@ def test_the_targets_follow_slowly():
     assert after.target.towers[1].layers[0].bias == approx([45.5])
 
 
+@pytest.mark.slow
 def test_demonstrations_are_learned_from():
     shown = {
         "observations": np.zeros((2, 3)),

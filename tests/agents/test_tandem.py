@@ -40,6 +40,7 @@ def test_twins_never_part():
     assert np.nanmax(run.metrics()["frac_diff_argmax"]) == 0
 
 
+@pytest.mark.slow
 def test_the_active_run_is_dqns_whatever_the_passive_agent_does():
     alone = train("dqn", POLE, **SMALL, dueling=False, n_step=1, double_q=True, munchausen=False)
     other = tandem(
@@ -75,6 +76,7 @@ def test_the_passive_agent_follows_changes_of_the_shared_settings():
         canter.Tandem(fork="fixed_policy", fork_at="12.5M").resolve(spec, 3000)
 
 
+@pytest.mark.slow
 def test_resume_changes_who_learns():
     run = tandem(callback=stop_at(1000))
     for mode, frozen, learning in (
@@ -110,6 +112,7 @@ def test_tied_layers_match_from_the_start_and_get_no_optimiser():
 
 
 @pytest.mark.parametrize("fork", ["fixed_policy", "fixed_replay", "groundhog"])
+@pytest.mark.slow
 def test_a_fork_copies_the_agent_and_then_holds_the_active_one(fork):
     more = {
         "fixed_policy": {"loss_passive": "sarsa", "fork_epsilon": 0.3},
@@ -130,6 +133,7 @@ def test_a_fork_copies_the_agent_and_then_holds_the_active_one(fork):
     assert run.metrics()["epsilon"][-1] == pytest.approx(more.get("fork_epsilon", 0.02))
 
 
+@pytest.mark.slow
 def test_the_passive_agent_collects_its_own_data_outside_the_logs_and_the_budget():
     settings = {"mode": "passive", "epsilon_end": 0.3, "self_data": 0.5, "learning_rate": 0.01}
     run = tandem(toys.Sign, seed=1, **settings)
@@ -163,6 +167,7 @@ def test_monte_carlo_errors_are_zero_for_right_values_and_negative_for_high_ones
     assert {name: metrics[name][-1] for name in wanted} == pytest.approx(wanted, abs=0.12)
 
 
+@pytest.mark.slow
 def test_both_agents_are_saved_and_play_the_same_episodes(capfd):
     words = ["train", "tandem", "toys:Lottery-v0", "--steps", "600", "--out", "run", "--json"]
     assert main([*words, "--eval-every", "300", "--eval-at-start"]) == 0

@@ -74,6 +74,7 @@ def filling(rows, empty, add):
 
 @pytest.mark.parametrize(("padding", "prioritized"), [("zero", False), ("reset", True)])
 @given(st.integers(0, 2**32 - 1))
+@pytest.mark.slow
 def test_samples_stay_within_an_episode_and_off_the_seam(padding, prioritized, seed):
     empty, add, sample = tools(padding, 23, prioritized=prioritized)
     rows = play(seed, 41, padding)

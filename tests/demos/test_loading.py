@@ -98,6 +98,7 @@ def test_files_as_people_save_them_give_the_same_rows(columns, kind):
 
 
 @given(st.lists(st.tuples(st.integers(2, 5), st.booleans()), min_size=1, max_size=5), st.booleans())
+@pytest.mark.slow
 def test_no_transition_joins_two_episodes(shapes, with_next):
     played = episodes(*zip(*shapes, strict=True))
     with pytest.MonkeyPatch.context() as patch:

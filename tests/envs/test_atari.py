@@ -52,6 +52,7 @@ def test_the_learner_sees_clipped_lives_and_the_log_whole_games():
     assert (rows.terminal == rows.last).all() and rows.reward.max() == 10
 
 
+@pytest.mark.slow
 def test_a_game_trains_resumes_exactly_and_its_policy_knows_the_preprocessing():
     settings = TINY | {"steps": 400, "env_args": SHORT | {"frameskip": 3}, "preset": "nature"}
     settings |= {

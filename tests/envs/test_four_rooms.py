@@ -49,6 +49,7 @@ def last_place(env, policy):
     return PLACES[cell]
 
 
+@pytest.mark.slow
 def test_the_goal_moves_at_a_step_of_the_run_also_across_a_resume():
     settings = {"env_args": MOVING, "steps": 400_000, "entropy_coef": 0.02}
     run = train("a2c", ROOMS, callback=lambda _, step, *rest: step > 85_000, **settings)
@@ -75,6 +76,7 @@ class Clock:
 
 
 @pytest.mark.parametrize("prepared_bytes", [0, 2**20])
+@pytest.mark.slow
 def test_any_jax_environment_may_ask_for_the_training_step(prepared_bytes, monkeypatch):
     monkeypatch.setattr(jax_env, "PREPARED_BYTES", prepared_bytes)
     run = train("a2c", Clock(), steps=6, num_envs=1, rollout_length=4)

@@ -34,6 +34,7 @@ def lively_action(env, rng):
 
 
 @pytest.mark.parametrize(("name", "args"), [(name, {}) for name in PORTS] + ARGUMENTS)
+@pytest.mark.slow
 def test_steps_equal_gymnasiums_from_equal_states(name, args):
     ours, theirs = pair(name, args)
     env, rng, shown = theirs.unwrapped, np.random.default_rng(0), SHOWN.get(name, slice(None))

@@ -25,6 +25,7 @@ class JaxReaching:
 
 
 @pytest.mark.parametrize("env", [Reaching, JaxReaching()])
+@pytest.mark.slow
 def test_the_reward_comes_from_info_in_training_and_evaluation(env):
     run = tiny(env, reward_from="success", eval_every=500)
     assert set(run.episodes()["return"]) == set(run.evals()["return"]) == {2} == set(run.returns)

@@ -39,6 +39,7 @@ WAYS = {
 
 
 @pytest.mark.parametrize("way", WAYS)
+@pytest.mark.slow
 def test_a_final_observation_has_its_own_row_and_a_reset_is_not_a_step(way):
     run, rows = spy_on(WAYS[way][0], num_envs=2, steps=54, **WAYS[way][1])
     count = np.tile(np.arange(36)[:, None] % 4, 2)
@@ -70,6 +71,7 @@ def test_a_time_limit_is_not_terminal_unless_the_task_ends_too(env, terminal):
 
 @pytest.mark.parametrize("source", ["info", "method", "observation"])
 @pytest.mark.parametrize("way", ["single", "workers", "vector"])
+@pytest.mark.slow
 def test_masks_are_found_wherever_they_are(source, way):
     make = functools.partial(toys.MaskedCue, source)
     env, settings = {
@@ -81,6 +83,7 @@ def test_masks_are_found_wherever_they_are(source, way):
     assert {tuple(mask) for mask in rows.mask[~rows.last].tolist()} == {(1, 1, 0, 0), (0, 0, 1, 1)}
 
 
+@pytest.mark.slow
 def test_a_jax_environments_mask_may_have_a_part_per_dimension():
     run = tiny(toys.JaxMasked())
     assert len(run.episodes()["return"]) > 100 and not run.episodes()["return"].any()
@@ -106,17 +109,20 @@ def test_no_two_seeds_or_environments_share_a_stream(env):
     assert starts(3) == found[3]
 
 
+@pytest.mark.slow
 def test_the_callback_for_accelerators_gives_the_same_run(monkeypatch):
     wanted = results(tiny("CartPole-v1"))
     monkeypatch.setattr(Environment, "stepper", lambda self, n: HostStepper(self.spec, n, False))
     assert results(tiny("CartPole-v1")) == wanted
 
 
+@pytest.mark.slow
 def test_a_simulator_stays_on_the_thread_that_made_it():
     run = tiny(toys.Database, hidden_sizes=(512, 512), seeds=2)
     assert run.returns == [3, 3]
 
 
+@pytest.mark.slow
 def test_a_gymnasium_environment_may_call_jax():
     class Calling(toys.Counter):
         def move(self, action):

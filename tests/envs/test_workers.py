@@ -26,6 +26,7 @@ def test_results_do_not_depend_on_workers_and_none_is_left():
     assert not workers()
 
 
+@pytest.mark.slow
 def test_an_exception_keeps_its_type_and_its_traceback():
     with pytest.raises(ZeroDivisionError, match="the user's own") as caught:
         tiny(lambda: toys.Faulty("exception", 100), env_workers=2)
@@ -80,6 +81,7 @@ def test_workers_use_an_id_as_this_program_registered_it(monkeypatch):
     assert set(tiny(spec.id, env_workers=1).episodes()["length"]) == {7}
 
 
+@pytest.mark.slow
 def test_a_script_needs_no_main_guard():
     Path("script.py").write_text(f"""
 import gymnasium, canter, toys

@@ -10,6 +10,7 @@ import canter
 
 
 @pytest.mark.parametrize("env", [POLE, "CartPole-v1", "canter/FourRooms-v0", "shop:Shop-v0"])
+@pytest.mark.slow
 def test_a_function_plays_the_very_episodes_that_a_policy_does(env):
     policy = tiny(env).policy()
 
@@ -37,6 +38,7 @@ def test_random_keeps_to_masks_and_reports_success_and_text_is_no_obstacle():
     )
 
 
+@pytest.mark.slow
 def test_the_command_compares_a_runs_best_policies_with_a_rule():
     run = tiny("shop:Shop-v0", seeds=2, eval_every=300, log_info="lost_sales:sum")
     done = command("eval", str(run.path), "--best", "--against", "shop:rule_of_thumb", "--json")

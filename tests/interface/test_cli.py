@@ -48,6 +48,7 @@ def test_success_is_reported_where_info_has_it(ask):
     assert result["success_rates"] == [pytest.approx((100 - result["returns"][0]) / 99)]
 
 
+@pytest.mark.slow
 def test_standard_output_holds_the_result_alone_and_the_module_is_found_here():
     Path("mine.py").write_text("import toys; print('imported')")
     done = command("train", "ppo", "mine:Chatty-v0", *SMALL, "--env-workers", "1", "--json")
@@ -55,6 +56,7 @@ def test_standard_output_holds_the_result_alone_and_the_module_is_found_here():
     assert "from below Python" in done.stderr
 
 
+@pytest.mark.slow
 def test_an_environments_exception_keeps_its_traceback():
     done = command("train", "ppo", "toys:Faulty-v0", "--env-arg", "fault=exception")
     assert done.returncode == 1

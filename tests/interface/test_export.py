@@ -16,6 +16,7 @@ from canter.exporting import rules
 EXAMPLE = Path(__file__).parents[2] / "examples/run_onnx.py"
 
 
+@pytest.mark.slow
 def test_the_example_plays_as_evaluation_does_where_jax_cannot_be_imported():
     run = tiny("CartPole-v1", recurrent=True, steps=5000)
     done = command("export", str(run.path), "--out", "pole.onnx", "--json")

@@ -19,6 +19,7 @@ def rooms(tmp_path_factory):
     return train("option-critic", ROOMS, out=out, deliberation_cost=0.002)
 
 
+@pytest.mark.slow
 def test_a_saved_policy_tells_its_option_and_keeps_it_until_it_stops(rooms):
     policy, maps = canter.load_policy(rooms.path), canter.options(rooms, "rooms.svg").rooms
     assert policy.option(None) is None
@@ -62,6 +63,7 @@ def test_the_command_draws_and_reports(rooms):
 
 
 @pytest.mark.parametrize("count", [1, 64])
+@pytest.mark.slow
 def test_other_environments_get_timelines_alone(count):
     run = train("option-critic", toys.MaskedCue, steps=500, num_options=count, num_envs=4)
     use = canter.options(run, "cue.png", episodes=9, max_steps=4)

@@ -47,6 +47,7 @@ def check_imagination(run, learned=3):
     assert model.imagine(belief, [6, 5, 6]).observations["place"].tolist() == [11, 11, 12]
 
 
+@pytest.mark.slow
 def test_it_imagines_what_the_actions_would_do(run):
     check_imagination(run)
     assert run.returns == [50]

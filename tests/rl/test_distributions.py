@@ -38,6 +38,7 @@ def test_gaussian_samples():
         (MultiBinary(3), [1, 0, 1, 1, 0, 1]),
     ],
 )
+@pytest.mark.slow
 def test_samples_entropy_and_mode_agree_with_the_probabilities(space, mask):
     spec, count = describe(Discrete(1), space), 20_000
     outputs = jax.random.normal(jax.random.key(1), (1, output_size(spec)))

@@ -32,6 +32,7 @@ def placements(monkeypatch):
 
 
 @pytest.mark.parametrize("env", [POLE, "CartPole-v1"])
+@pytest.mark.slow
 def test_seeds_take_a_device_each_and_resume_on_fewer(env, placements):
     run = tiny(env, seeds=3, devices=2, callback=lambda seed, step, *_: step > 500)
     assert placements == {0: {0}, 1: {1}, 2: {0}}
@@ -56,6 +57,7 @@ def batches(monkeypatch):
     return seen
 
 
+@pytest.mark.slow
 def test_batched_seeds_are_sharded_stop_alone_and_resume_unbatched(batches):
     run = tiny(
         seeds=3,
@@ -72,6 +74,7 @@ def test_batched_seeds_are_sharded_stop_alone_and_resume_unbatched(batches):
         assert weights(run, number) == pytest.approx(weights(plain, number), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_trials_that_differ_in_numbers_run_as_one_batch(batches):
     content = {"env": POLE, "steps": 3000, "seeds": 2, "devices": 2, "batch_seeds": True, **TINY}
     canter.sweep(content, grid={"learning_rate": [0.001, 0.003]}, out="sweep", progress=False)

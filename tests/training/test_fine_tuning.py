@@ -17,6 +17,7 @@ def far_off():
     return toys.Sign(1000)
 
 
+@pytest.mark.slow
 def test_a_changed_environment_is_learned_from_where_the_run_left_off():
     first = tiny("shop:Shop-v0", steps=20_000, learning_rate=0.01, discount=0.9)
     before = results(first)
@@ -67,6 +68,7 @@ def test_a_source_that_does_not_fit_is_refused(algorithm, env, settings, message
     assert not Path("new").exists()
 
 
+@pytest.mark.slow
 def test_a_policy_file_does_not_import_its_encoder_to_fine_tune(monkeypatch):
     first = tiny(encoder="encoders:Small")
     monkeypatch.delitem(sys.modules, "encoders")

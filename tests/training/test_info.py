@@ -32,6 +32,7 @@ WANTED = {"clock": 3, "clock:sum": 6, "bonus": 7, "info_length": 1.5}
         ),
     ],
 )
+@pytest.mark.slow
 def test_fields_reach_every_log_and_evaluation(env, options):
     run = tiny(env, log_info=FIELDS, eval_every=500, **options)
     for log in (run.episodes(), run.metrics(), run.evals()):
@@ -40,6 +41,7 @@ def test_fields_reach_every_log_and_evaluation(env, options):
     assert run.evaluations[0].info_means == {"clock": 3, "clock:sum": 6, "bonus": 7, "length": 1.5}
 
 
+@pytest.mark.slow
 def test_they_change_nothing_else_and_survive_a_resume():
     def train(**options):
         return tiny("shop:Shop-v0", steps=2000, **options)

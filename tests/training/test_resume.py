@@ -71,6 +71,7 @@ def test_kills_at_any_moment_change_nothing(launch, env, more):
 @pytest.mark.parametrize(
     ("number", "env"), [(signal.SIGINT, "toys:Lottery-v0"), (signal.SIGTERM, POLE)]
 )
+@pytest.mark.slow
 def test_a_signal_saves_and_a_second_writer_is_refused(launch, number, env):
     process = launch("train", "ppo", env, "--out", "run", "--steps", "1e9", *flags(TINY))
     wait_for(lambda: logged() > 100)
@@ -97,6 +98,7 @@ def test_a_closed_pipe_does_not_cost_the_save(launch):
     assert saved_all_that_was_logged()
 
 
+@pytest.mark.slow
 def test_ctrl_c_saves_although_it_ends_the_simulators_processes(launch):
     code = "import canter, gymnasium as g; envs = g.make_vec('CartPole-v1', 4, 'async')\n"
     code += f"canter.train('ppo', envs, out='run', steps=1e9, **{TINY})"
@@ -108,6 +110,7 @@ def test_ctrl_c_saves_although_it_ends_the_simulators_processes(launch):
 
 
 @pytest.mark.parametrize("more", [{"env_workers": 0}, {"env_workers": 1, "seeds": 2}])
+@pytest.mark.slow
 def test_a_second_ctrl_c_ends_a_step_that_hangs(launch, more):
     env = ["toys:Faulty-v0", "--env-arg", "fault=hang"]
     process = launch("train", "ppo", *env, "--out", "run", *flags(TINY | more))
@@ -118,6 +121,7 @@ def test_a_second_ctrl_c_ends_a_step_that_hangs(launch, more):
 
 
 @pytest.mark.parametrize("env", ["HalfCheetah-v5", "LunarLander-v3", "Taxi-v4", "Blackjack-v1"])
+@pytest.mark.slow
 def test_simulators_that_cannot_be_copied_resume_exactly(env):
     assert results(resume(tiny(env, callback=halfway))) == results(tiny(env))
 
@@ -203,6 +207,7 @@ def test_a_full_disk_is_reported_and_loses_nothing(monkeypatch):
     assert results(resume()) == results(tiny())
 
 
+@pytest.mark.slow
 def test_the_command_line_says_what_to_do_about_a_write_that_fails():
     tiny(out="run", callback=halfway)
     size = CHECKPOINT.stat().st_size // 2
