@@ -13,6 +13,7 @@ import os
 import platform
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -24,6 +25,7 @@ from jax import lax
 from jax.flatten_util import ravel_pytree
 
 MAX_LANES = 2
+MOST_MAPS = 25_000
 CACHE_BYTES = 2**30
 AXIS = "lane"
 # By default XLA ends the process when one lane waits 40 s for another, as it would behind a slow
@@ -94,6 +96,12 @@ def compiler_options(split: bool) -> dict[str, Any]:
         options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
         options["xla_cpu_multi_thread_eigen"] = False
     return options
+
+
+def crowded() -> bool:
+    """Each compiled program takes thousands of memory maps, and Linux ends a process at 65,530."""
+    maps = Path("/proc/self/maps")
+    return maps.exists() and maps.read_bytes().count(b"\n") > MOST_MAPS
 
 
 def release_compiler_memory() -> None:

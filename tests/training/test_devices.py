@@ -1,6 +1,7 @@
 """On the two simulated CPU devices that every test has."""
 
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import toys
 from helpers import POLE, TINY, command, results, tiny, train
 
 import canter
+from canter import devices
 from canter.training import gangs, seed
 
 
@@ -65,7 +67,7 @@ def test_batched_seeds_are_sharded_stop_alone_and_resume_unbatched(batches):
         batch_seeds=True,
         callback=lambda seed, step, *_: seed == 1 and step > 300,
     )
-    assert {(len(updates), devices) for updates, devices in batches} == {(4, 2)}
+    assert {(len(updates), count) for updates, count in batches} == {(4, 2)}
     assert max((updates > 0).sum() for updates, _ in batches) == 3
     assert [run.metrics(k)["step"][-1] >= 1000 for k in run.seeds] == [True, False, True]
     canter.resume(run, devices=1, batch_seeds=False, progress=False)
@@ -132,3 +134,16 @@ def test_a_split_run_resumes_on_another_number_of_devices():
 def test_what_cannot_be_spread_is_refused(algorithm, env, settings, message):
     with pytest.raises(canter.UsageError, match=message):
         train(algorithm, env, **settings)
+
+
+@pytest.mark.slow
+def test_old_programs_make_room_for_new_ones(monkeypatch):
+    def maps():
+        return len(Path("/proc/self/maps").read_text().splitlines())
+
+    for size in (3, 5):
+        tiny(hidden_sizes=size)
+    before = maps()
+    monkeypatch.setattr(devices, "MOST_MAPS", 0)
+    tiny(hidden_sizes=7)
+    assert maps() < before

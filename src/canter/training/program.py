@@ -1,6 +1,7 @@
 """Compiles the loop, once for each structure of agent, environment and demonstrations."""
 
 import functools
+import gc
 import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -111,6 +112,10 @@ def _compile_stack(chunk: Callable[..., Any], stack: Stack, like: Any, options: 
 
 @functools.lru_cache(maxsize=64)
 def _compile(shapes: _Shapes, lanes: Lanes, stack: Stack | None, idle_cores: bool) -> Program:
+    if devices.crowded():  # Programs that are in use stay.
+        _compile.cache_clear()
+        jax.clear_caches()
+        gc.collect()
     agent, demos, init, like = _prepare(shapes)
     actor = jax.eval_shape(type(agent).actor, agent, like.agent)
     small = sum(leaf.size for leaf in jax.tree.leaves(actor)) <= SMALL_NETWORK
