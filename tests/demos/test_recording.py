@@ -114,7 +114,7 @@ def test_rewards_are_never_all_lost_in_silence():
     ends = np.array([0, 0, 1] * 2)
     columns = {"observations": np.ones((6, 1)), "actions": ends, "rewards": ends}
     np.savez("late.npz", **columns, terminals=0 * ends, timeouts=ends)
-    with pytest.raises(canter.UsageError, match="steps that time out"):
+    with pytest.warns(UserWarning, match="steps that time out"):
         load_demos("late.npz", spec, Needs(True, True))
     np.savez("sparse.npz", **columns, terminals=ends)
     with pytest.raises(canter.UsageError, match="already 0 and 1"):

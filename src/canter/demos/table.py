@@ -5,6 +5,7 @@ few megabytes at a time, so that a file is never in memory beside its rows.
 """
 
 import math
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -163,13 +164,16 @@ class Table:
                 f"{min(share, 1):.0%} of the numbers in actions are well outside "
                 f"{self.spec.action}. Give them in the environment's own units."
             )
-        if self._rewarded[0] and not self.reward.any():
+        if self._rewarded[0] and not self._rewarded[1]:
             raise UsageError(
-                "its only rewards are on steps that time out, and those have nowhere to lead. "
-                "Give next_observations, or mark those steps in terminals."
-                if self._rewarded[1]
-                else "none of its rewards is above demo_reward_threshold, so all would be 0. Lower "
+                "none of its rewards is above demo_reward_threshold, so all would be 0. Lower "
                 "--demo-reward-threshold or, if they are already 0 and 1, leave it out."
+            )
+        if self._rewarded[1] and not self.reward.any():
+            warnings.warn(
+                "The demonstrations' only rewards are on steps that time out, which have nowhere "
+                "to lead and are left out. Give next_observations, or mark them in terminals.",
+                stacklevel=2,
             )
         np.clip(self.reward, -reward_limit, reward_limit, out=self.reward)
         flags = np.roll(self.last, 1), self.last, self.terminal
