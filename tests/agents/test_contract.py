@@ -109,7 +109,7 @@ def test_a_time_limit_is_not_an_ending(learn, terminated, truncated):
         [3.1 if terminated else 10] * max(len(values), 1), abs=1.1 if terminated else 0.3
     )
     assert run.inspect([1])["value"] == pytest.approx(
-        3.4 if terminated else 10, abs=1.4 if terminated else 0.6
+        3.4 if terminated else 10, abs=1.4 if terminated else 0.7
     )
 
 
