@@ -2,7 +2,6 @@
 
 import copy
 import os
-import signal
 import sqlite3
 import time
 from pathlib import Path
@@ -423,19 +422,3 @@ class Ledgered(Counter):
 class JaxLedgered(JaxCounter):
     def step(self, time, action, key):
         return *super().step(time, action, key)[:5], {"clock": time + 1, "length": 0.5, "bonus": 7}
-
-
-class Fragile(Sign):
-    """It gets past the checks, which take under a hundred steps."""
-
-    def __init__(self, fault):
-        super().__init__()
-        self.fault, self.steps = fault, 0
-
-    def move(self, action):
-        self.steps += 1
-        if self.steps > 100 and self.fault == "raises" and not Path("mended").exists():
-            raise KeyError("no such shelf")
-        if self.steps > 100 and self.fault == "crashes":
-            os.kill(os.getpid(), signal.SIGKILL)
-        return super().move(action)

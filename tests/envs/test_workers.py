@@ -3,6 +3,7 @@ import importlib
 import subprocess
 import sys
 import threading
+import types
 from pathlib import Path
 
 import gymnasium
@@ -12,6 +13,7 @@ import toys
 from helpers import TINY, results, tiny
 
 import canter
+from canter.envs import module_state
 from canter.envs.environment import open_environment
 from canter.envs.source import EnvSource
 
@@ -63,6 +65,16 @@ def test_workers_are_not_chosen_once_the_program_has_changed_a_module(chosen, mo
     assert chosen(market.Market) == 2
     market.prices.LATE["bonus"] = 100  # No short trial would notice.
     assert chosen(market.Market) == 0
+
+
+def test_drawing_from_a_shared_space_is_no_change():
+    module = types.ModuleType("shared")
+    module.SPACE = gymnasium.spaces.Discrete(2)
+    before = module_state.digest(module)
+    module.SPACE.sample()
+    assert module_state.digest(module) == before
+    module.SPACE.n += 1
+    assert module_state.digest(module) != before
 
 
 def test_nor_once_it_has_changed_one_of_gymnasiums(chosen, monkeypatch):

@@ -7,6 +7,7 @@ import gymnasium
 import pytest
 import tomli_w
 import toys
+from fragile import Fragile
 from helpers import COMMAND, POLE, TINY, command, results, tiny, wait_for
 
 import canter
@@ -75,7 +76,7 @@ def test_a_diverged_trial_is_recorded_and_the_rest_go_on():
 
 @pytest.mark.slow
 def test_exceptions_and_crashes_cost_only_their_own_trials():
-    content = {"env": toys.Fragile, "grid": {"env_args": {"fault": ["raises", "crashes", "none"]}}}
+    content = {"env": Fragile, "grid": {"env_args": {"fault": ["raises", "crashes", "none"]}}}
     errors = {x.name: x.error for x in sweep(**content).trials}
     assert errors["fault=none"] == "" and "died 4 times" in errors["fault=crashes"]
     assert "Traceback" in errors["fault=raises"] and "no such shelf" in errors["fault=raises"]

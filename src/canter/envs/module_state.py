@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from gymnasium import Space
 
 _DEPTH = 5
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
@@ -39,6 +40,7 @@ def digest(module: types.ModuleType) -> int:
             (describe(key, 0), describe(item, depth - 1))
             for key, item in items.items()
             if not (isinstance(key, str) and key.startswith("__") and not callable(item))
+            and not (isinstance(value, Space) and key == "_np_random")  # `sample` makes it.
             and not isinstance(item, types.ModuleType)  # A package gains these as they load.
         ]
 
