@@ -9,13 +9,15 @@ ENVS = Path(__file__).parent / ".envs"
 
 _JAX = f"jax=={version('jax')}"
 _SB3 = ["stable-baselines3", f"gymnasium[mujoco]=={version('gymnasium')}"]
+_CANTER = [_JAX, "--editable", str(Path(__file__).parents[1])]
 
 INSTALLS = {  # A list of arguments for each call of pip.
     # Rejax does not run on a later gymnax.
     "rejax": [["rejax", "gymnax==0.0.9", _JAX]],
     "stable-baselines3": [[*_SB3, f"ale-py=={version('ale-py')}", "opencv-python-headless"]],
     "optuna": [[*_SB3, f"optuna=={version('optuna')}"]],
-    "canter": [[*_SB3, _JAX, "--editable", str(Path(__file__).parents[1])]],  # Both in one.
+    "canter": [[*_SB3, *_CANTER]],  # Both in one.
+    "tasks": [[*_SB3, *_CANTER, "gymnasium[box2d]", "minigrid", "popgym", "highway-env"]],
     "sb3-contrib": [[*_SB3, "sb3-contrib"]],
     "sheeprl": [["sheeprl", f"gymnasium=={version('gymnasium')}"]],
     # The release of TensorFlow Probability that SBX asks for does not import on a new JAX.
