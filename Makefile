@@ -1,5 +1,5 @@
 # Each target makes its own virtual environment, and reuses it until pyproject.toml changes.
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 PYTEST = .venv-test/bin/pytest -n auto --maxprocesses 8 --dist worksteal -q
 
 .PHONY: train test test-slow lint benchmark
@@ -23,10 +23,16 @@ lint: .venv-lint/installed
 benchmark: .venv-benchmark/installed
 	.venv-benchmark/bin/python benchmarks/speed.py
 
+PIP = $(@D)/bin/python -m pip install --quiet --disable-pip-version-check
+WHOLE = $(filter test benchmark,$*)
+
+# Box2D has no wheel. Built in place, it finds the SWIG that Gymnasium asks pip for.
 define install
-	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --editable '$(1)'
-	$(if $(filter test benchmark,$*),$(@D)/bin/python -m pip install --quiet --no-deps 'gymnax>=1.0.1')
+	$(PYTHON) -m venv --clear $(@D)
+	$(if $(WHOLE),$(PIP) swig setuptools)
+	$(if $(WHOLE),PATH="$(CURDIR)/$(@D)/bin:$$PATH" $(PIP) --no-build-isolation box2d-py)
+	$(PIP) --editable '$(1)'
+	$(if $(WHOLE),$(PIP) --no-deps 'gymnax>=1.1')
 	touch $@
 endef
 

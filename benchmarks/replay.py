@@ -12,13 +12,13 @@ from unittest import mock
 from measure import machine
 
 import canter
-from canter.training import seed
+from canter.training import live
 
 STEPS = 40_000
 
 
 def main() -> None:
-    write, saves = seed.write_checkpoint, []
+    write, saves = live.write_checkpoint, []
 
     def timed(*args: Any) -> float:
         started = time.perf_counter()
@@ -26,7 +26,7 @@ def main() -> None:
         saves.append(time.perf_counter() - started)
         return result
 
-    with tempfile.TemporaryDirectory() as out, mock.patch.object(seed, "write_checkpoint", timed):
+    with tempfile.TemporaryDirectory() as out, mock.patch.object(live, "write_checkpoint", timed):
         started = time.perf_counter()
         run = canter.train("dqn", "ALE/Pong-v5", steps=STEPS, replay_capacity="1M", out=out)
         canter.resume(run, steps=STEPS + 1000)

@@ -210,4 +210,4 @@ def _unpack(packed: jax.Array, like: Any) -> Any:
 
     shapes, structure = jax.tree.flatten(like)
     parts = jnp.split(packed, np.cumsum(list(map(_words, shapes)))[:-1])
-    return jax.tree.unflatten(structure, map(leaf, parts, shapes))
+    return jax.tree.unflatten(structure, map(leaf, parts, shapes, strict=True))

@@ -1,6 +1,7 @@
 """The exceptions that Canter raises on purpose. Each message gives a cause and a remedy."""
 
 import difflib
+import errno
 from collections.abc import Iterable
 
 
@@ -22,6 +23,10 @@ class Diverged(TrainingError):
 
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C or SIGTERM stopped training, and the run was saved."""
+
+
+def lacks_space(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

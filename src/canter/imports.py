@@ -1,7 +1,10 @@
-"""Imports what a user names as `my_module:Thing`."""
+"""Reaches a user's code: imports `my_module:Thing`, and reads what a function takes."""
 
+import annotationlib
 import importlib
+import inspect
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -50,3 +53,8 @@ def import_object(reference: str) -> Any:
         public = [item for item in dir(module) if not item.startswith("_")]
         raise UsageError(f"The module {module_name} has no {name!r}. {suggest(name, public)}")
     return getattr(module, name)
+
+
+def parameters_of(function: Any) -> Mapping[str, inspect.Parameter]:
+    """Annotations stay unresolved, since they may name what only a type checker imports."""
+    return inspect.signature(function, annotation_format=annotationlib.Format.FORWARDREF).parameters

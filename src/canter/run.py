@@ -54,7 +54,7 @@ class Run:
         self._settings = RunSettings(**{k: v for k, v in self.config.items() if k in known})
 
     @classmethod
-    def trained_with(cls, path: Path, config: Config) -> "Run":
+    def trained_with(cls, path: Path, config: Config) -> Run:
         objects = config.objects()
         parts = {key: objects[key] for key in ENV_KEYS if key in objects}
         return cls(path, parts, OwnCode(objects["algorithm"], objects["encoder"]), as_trained=True)

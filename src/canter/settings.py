@@ -148,7 +148,7 @@ class Field:
         named = f"{self.name} ({'--env-arg' if self.env_arg else flag(self.name)})"
         try:
             result = _parse(self.kind, value)
-        except (ValueError, ArithmeticError):
+        except ValueError, ArithmeticError:
             wanted = _KIND_NAMES[self.kind]
             marks = "commas" if self.env_arg else "spaces"
             plural = f" for each of its values, separated by {marks}" if self.many else ""
@@ -183,18 +183,21 @@ def _parse(kind: Any, value: Any) -> Any:
     raise ValueError(value)
 
 
+def _unaliased(hint: Any) -> Any:
+    return _unaliased(hint.__value__) if isinstance(hint, typing.TypeAliasType) else hint
+
+
 @functools.cache
 def fields_of(cls: type) -> dict[str, Field]:
     """The settings that a class declares, by name."""
     hints = typing.get_type_hints(cls)
     result = {}
     for field in dataclasses.fields(cls):
-        hint = hints[field.name]
-        optional = typing.get_origin(hint) in (types.UnionType, typing.Union)
-        if optional:
-            hint = next(part for part in typing.get_args(hint) if part is not types.NoneType)
+        hint = _unaliased(hints[field.name])
+        if optional := isinstance(hint, types.UnionType):
+            hint = _unaliased(next(x for x in typing.get_args(hint) if x is not types.NoneType))
         if many := typing.get_origin(hint) is tuple:
-            hint = typing.get_args(hint)[0]
+            hint = _unaliased(typing.get_args(hint)[0])
         choices = typing.get_args(hint) if typing.get_origin(hint) is Literal else ()
         kind = str if choices else hint
         if kind not in _KIND_NAMES:

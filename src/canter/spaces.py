@@ -10,13 +10,13 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from canter.errors import UsageError
 
-Array: TypeAlias = Any  # From NumPy or from JAX.
+type Array = Any  # From NumPy or from JAX.
 
 MASK_KEY = "action_mask"
 UNBOUNDED = 1e18  # Larger bounds are stand-ins for infinity, such as the largest float32.
@@ -129,7 +129,7 @@ class Binary:
         return f"MultiBinary({self.shape})"
 
 
-Space: TypeAlias = Box | Choice | Binary
+type Space = Box | Choice | Binary
 _KINDS = {"Box": Box, "Choice": Choice, "Binary": Binary}
 
 
@@ -282,7 +282,7 @@ class EnvSpec:
         )
         return cls(entries, space(data["action"]), data["masked"])
 
-    def difference(self, other: "EnvSpec") -> str | None:
+    def difference(self, other: EnvSpec) -> str | None:
         """Why an agent made for this spec cannot act in `other`, if it cannot."""
 
         def essence(entry: Entry) -> object:

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -12,8 +12,6 @@ import safetensors
 import safetensors.numpy
 
 from canter.errors import UsageError
-
-Tree = TypeVar("Tree")
 
 PARTIAL = ".partial"
 
@@ -78,24 +76,24 @@ def leaf_name(path: jax.tree_util.KeyPath) -> str:
     return jax.tree_util.keystr(path, simple=True, separator=".")
 
 
-def _is_key(leaf: Any) -> bool:
+def is_key(leaf: Any) -> bool:
     return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
 def to_arrays(tree: Any) -> dict[str, np.ndarray]:
     """A pytree's leaves, named by their paths."""
     return {
-        leaf_name(path): np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
+        leaf_name(path): np.asarray(jax.random.key_data(leaf) if is_key(leaf) else leaf)
         for path, leaf in jax.tree.leaves_with_path(tree)
     }
 
 
-def from_arrays(like: Tree, arrays: Mapping[str, Any], source: Path) -> Tree:
+def from_arrays[Tree](like: Tree, arrays: Mapping[str, Any], source: Path) -> Tree:
     """A pytree shaped as `like`, with the leaves that `to_arrays` named."""
 
     def leaf(path: jax.tree_util.KeyPath, wanted: Any) -> Any:
         found: Any = arrays.get(leaf_name(path))
-        if found is not None and _is_key(wanted):
+        if found is not None and is_key(wanted):
             found = jax.random.wrap_key_data(found)
         if found is None or (found.shape, found.dtype) != (wanted.shape, wanted.dtype):
             raise UsageError(

@@ -4,7 +4,7 @@ import toys
 from helpers import POLE, train
 
 import canter
-from canter.training import seed
+from canter.training.live import Live
 
 SMALL = {"hidden_sizes": 32, "discount": 0.9, "learning_rate": 3e-3, "target_every": 50}
 
@@ -62,14 +62,14 @@ def test_a_replay_that_cannot_fit_is_refused_with_a_size_that_would(monkeypatch)
 
 
 def test_a_chunk_sized_in_the_warm_up_does_not_run_on_into_learning(monkeypatch):
-    counts, chunk = [], seed._Trainer._chunk
+    counts, chunk = [], Live.chunk
 
     def watched(trainer, *orders):
         trace = chunk(trainer, *orders)
-        counts.append(trainer._counters()["gradient_steps"])
+        counts.append(trainer.counters()["gradient_steps"])
         return trace
 
-    monkeypatch.setattr(seed._Trainer, "_chunk", watched)
+    monkeypatch.setattr(Live, "chunk", watched)
     train("dqn", POLE, steps=8000, warmup_steps=5000, log_every=8000, **SMALL)
     first, second, *_ = filter(None, counts)
     assert first <= 16 and second <= 32  # A burst each.

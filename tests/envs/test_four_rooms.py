@@ -68,7 +68,7 @@ class Clock:
 
     observation_space = action_space = gymnasium.spaces.Discrete(2)
 
-    def reset(self, key, training_step):
+    def reset(self, key: Unimported, training_step):  # noqa: F821
         return training_step, 0, {}
 
     def step(self, state, action, key):

@@ -73,3 +73,10 @@ def test_an_environment_that_is_given_gets_none_of_trainings_changes():
 def test_only_a_parameter_that_wants_the_mask_gets_it():
     assert canter.evaluate(lambda x, level=1: level, toys.Toll).mean_return == 2
     assert canter.evaluate(lambda x, mask: int(mask is None), toys.Steady).mean_return == 5
+
+
+def test_annotations_that_only_a_type_checker_can_resolve_are_no_obstacle():
+    def player(x: Unimported, mask: Unimported):  # noqa: F821
+        return int(mask is None)
+
+    assert canter.evaluate(player, toys.Steady).mean_return == 5

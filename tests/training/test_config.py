@@ -1,10 +1,13 @@
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import pytest
 from helpers import POLE, results, tiny
 
 import canter
 from canter import UsageError
+from canter.settings import Settings
 from canter.training.config import Config, read_toml
 from canter.training.settings import RunSettings
 
@@ -78,3 +81,17 @@ def test_a_typed_setting_wins_even_if_it_equals_its_default():
     given = {"algorithm": canter.PPO(clip_values=False), "env": POLE, "preset": "mujoco"}
     chosen = Config.merge({}, given).algorithm
     assert (chosen.clip_values, chosen.normalize_rewards) == (False, True)
+
+
+type Side = Literal["left", "right"]
+type Sides = tuple[Side, ...] | None
+
+
+def test_a_setting_may_have_an_alias_for_its_type():
+    @dataclass(frozen=True, kw_only=True)
+    class Own(Settings):
+        sides: Sides = None
+
+    assert Own(sides="left").sides == ("left",) and Own(sides="auto").sides is None
+    with pytest.raises(UsageError, match="Did you mean right"):
+        Own(sides="rigt")

@@ -12,6 +12,7 @@ from helpers import POLE, TINY, command, results, tiny, train
 import canter
 from canter import devices
 from canter.training import gangs, seed
+from canter.training.live import Live
 
 
 def weights(run, number=0):
@@ -22,14 +23,14 @@ def weights(run, number=0):
 @pytest.fixture
 def placements(monkeypatch):
     """The devices that each seed's state was on, after its chunks."""
-    seen, chunk = {}, seed._Trainer._chunk
+    seen, chunk = {}, Live.chunk
 
     def spy(self, *args):
         trace = chunk(self, *args)
         seen[self.seed] = {device.id for device in self.state.updates.devices()}
         return trace
 
-    monkeypatch.setattr(seed._Trainer, "_chunk", spy)
+    monkeypatch.setattr(Live, "chunk", spy)
     return seen
 
 

@@ -65,18 +65,18 @@ class Algorithm(Settings, abc.ABC):
         return False
 
     @property
-    def demo_needs(self) -> "Needs | None":
+    def demo_needs(self) -> Needs | None:
         """What it reads of the setting `demos`, if it is to read them at all."""
         return None
 
-    def suit(self, demos: "Demos") -> Self:
+    def suit(self, demos: Demos) -> Self:
         """After `resolve`, fills in what follows from the demonstrations."""
         return self
 
-    def resolve(self, spec: "EnvSpec", steps: int) -> Self:
+    def resolve(self, spec: EnvSpec, steps: int) -> Self:
         """Fills in what was left open, from the spaces and the budget alone."""
         return self.replace(num_envs=self.num_envs or 16)
 
     @abc.abstractmethod
-    def build(self, spec: "EnvSpec") -> "Agent":
+    def build(self, spec: EnvSpec) -> Agent:
         """The agent for these resolved settings."""

@@ -1,15 +1,13 @@
 """The rhythm of learning from replay: after each rollout, a burst of gradient steps."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from canter.agents.protocol import Tally
-
-State = TypeVar("State")
 
 _MOST_STEPS = 2**31 - 2**29  # The count stops here, beyond every schedule and short of overflow.
 
@@ -52,13 +50,13 @@ def longest_burst(settings: Any) -> int:
     return -(-settings.rollout_length * settings.num_envs // settings.update_every)
 
 
-def when(condition: jax.Array, change: Callable[[State], State], state: State) -> State:
+def when[State](condition: jax.Array, change: Callable[[State], State], state: State) -> State:
     """Unlike `lax.cond`, a loop that runs once or not at all leaves the state in place."""
     start: tuple[Any, State] = (condition, state)
     return lax.while_loop(lambda c: c[0], lambda c: (False, change(c[1])), start)[1]
 
 
-def run_burst(
+def run_burst[State](
     step: Callable[[State, Any], tuple[State, Any]], state: State, inputs: Any, count: jax.Array
 ) -> tuple[State, Any]:
     """A `scan` over only the first `count` of `inputs`. The other outputs are zero.

@@ -35,7 +35,7 @@ class Players:
     seeds: list[int] = field(default_factory=list)
 
     @classmethod
-    def find(cls, named: Any, own: OwnCode, choice: PolicyChoice, every_seed: bool) -> "Players":
+    def find(cls, named: Any, own: OwnCode, choice: PolicyChoice, every_seed: bool) -> Players:
         found = named
         if isinstance(named, str | PathLike) and not isinstance(named, Run):
             if (place := as_path(named)).exists():

@@ -110,14 +110,14 @@ def record(policy: Any, out: AnyPath, **options: Any) -> Recording:
     return record_episodes(*_one_player(request), as_path(out))
 
 
-def watch(policy: Any, out: AnyPath, **options: Any) -> video.Video:
+def watch(policy: Any, out: AnyPath, **options: Any) -> Recording:
     """Films a policy as .mp4 or .gif. The options are those of `record`, and `fps`."""
     request = Request("watch", WatchSettings, policy, options)
     check_destination(as_path(out), "watch", video.FORMATS, video.NEEDS)
     return video.film(*_one_player(request), as_path(out))
 
 
-def export(policy: Any, out: AnyPath, **options: Any) -> "Exported":
+def export(policy: Any, out: AnyPath, **options: Any) -> Exported:
     """Writes a policy as ONNX, once onnxruntime has been seen to act as it does.
 
     The options: `best`, `model_seed`, `agent` and `encoder`, as for `evaluate`.

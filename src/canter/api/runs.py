@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from canter.agents.algorithm import Algorithm
 from canter.envs.source import Wrapper
@@ -17,8 +17,8 @@ from canter.training.control import Callback, Control
 from canter.training.progress import Progress
 from canter.training.warm_start import inherited_settings
 
-AnyPath: TypeAlias = str | PathLike[str]
-AgentName: TypeAlias = str | type[Algorithm] | None
+type AnyPath = str | PathLike[str]
+type AgentName = str | type[Algorithm] | None
 
 
 def as_path(path: AnyPath) -> Path:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from canter.run import Run
 from canter.training.evaluation import Evaluation
 from canter.training.scoring import prefix
 
-Outcome: TypeAlias = tuple[dict[str, Any], str]
+type Outcome = tuple[dict[str, Any], str]
 
 
 def _summarise(

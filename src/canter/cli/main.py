@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import errno
 import itertools
 import json
 import os
@@ -16,9 +15,7 @@ import canter
 from canter.agents.algorithm import Algorithm
 from canter.agents.registry import BUILT_IN, find_algorithm
 from canter.cli import parser
-from canter.errors import TrainingError, UsageError, suggest
-
-_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+from canter.errors import TrainingError, UsageError, lacks_space, suggest
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -31,7 +28,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt as error:
         return _fail(str(error) or "Interrupted. Any checkpoint already saved is kept.", 130)
     except OSError as error:
-        if error.errno not in _DISK_FULL or not error.filename:
+        if not (lacks_space(error) and error.filename):
             raise
         return _fail(
             f"Error: Cannot write {error.filename}: {error.strerror}. The last checkpoint is "

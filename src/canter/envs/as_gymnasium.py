@@ -99,6 +99,6 @@ def _to_numpy(space: Any, value: Any) -> Any:
     if isinstance(space, spaces.Dict):
         return {key: _to_numpy(part, value[key]) for key, part in space.items()}
     if isinstance(space, spaces.Tuple):
-        return tuple(map(_to_numpy, space.spaces, value))
+        return tuple(map(_to_numpy, space.spaces, value, strict=True))
     array = np.array(value, space.dtype)
     return array[()] if isinstance(space, spaces.Discrete) else array

@@ -27,7 +27,7 @@ class Preprocessing(EnvArguments):
     )
 
     @classmethod
-    def among(cls, args: Mapping[str, Any]) -> "Preprocessing":
+    def among(cls, args: Mapping[str, Any]) -> Preprocessing:
         return cls(**{name: args[name] for name in cls.fields() if name in args})
 
 

@@ -5,7 +5,7 @@ import itertools
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,7 @@ from canter.rows import TimeStep
 from canter.spaces import Array, EnvSpec
 
 # From actions to the next records, as bytes [environments, record size]. It never raises.
-Tick: TypeAlias = Callable[[np.ndarray], np.ndarray]
+type Tick = Callable[[np.ndarray], np.ndarray]
 
 _hosts: dict[int, Tick] = {}
 _handles = itertools.count()

@@ -58,7 +58,7 @@ class Environment(abc.ABC):
                 check_reported(fields, steps)
         self.spec = replace(self.spec, logged=tuple(fields))
 
-    def _infos(self) -> Generator[tuple[Any, bool], None, None]:
+    def _infos(self) -> Generator[tuple[Any, bool]]:
         """The `info` of each step of random play, and whether an episode ends there."""
         yield from ()  # A VectorEnv is the user's own object, which random steps would change.
 
@@ -110,7 +110,7 @@ class JaxEnvironment(Environment):
         by_id = isinstance(source.env, str) and "from_python" not in source.to_text()
         self._identity = str(source) if by_id else object()
 
-    def _infos(self) -> Generator[tuple[Any, bool], None, None]:
+    def _infos(self) -> Generator[tuple[Any, bool]]:
         yield info_shapes(self.env, self.spec), True  # Every step has the same fields.
 
     def stepper(self, count: int) -> JaxStepper:
@@ -135,7 +135,7 @@ class GymnasiumEnvironment(Environment):
             super().end_at_lost_lives()
         self._lives = True
 
-    def _infos(self) -> Generator[tuple[Any, bool], None, None]:
+    def _infos(self) -> Generator[tuple[Any, bool]]:
         with contextlib.closing(self.source.make()) as env:
             for moment in probe.play(env, self.spec, seed=0):
                 if not moment.first:

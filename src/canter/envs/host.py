@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from canter.envs import callback
-from canter.envs.protocol import Result
 from canter.envs.records import to_rows
 from canter.envs.shard import Shard
 from canter.errors import Diverged
@@ -77,13 +76,13 @@ class HostBatch:
             self._records["reward"] = np.nan  # The loop stops at a reward that is not finite.
         return self._bytes
 
-    def serve(self, program: Callable[[], Result]) -> tuple[Result, BaseException | None]:
+    def serve[Result](self, program: Callable[[], Result]) -> tuple[Result, BaseException | None]:
         result = self._serve_from_queue(program)
         if self._error is None:
             self._forget_ended_episodes()
         return result, self._error
 
-    def _serve_from_queue(self, program: Callable[[], Result]) -> Result:
+    def _serve_from_queue[Result](self, program: Callable[[], Result]) -> Result:
         outcome: list[Any] = []
 
         def run() -> None:

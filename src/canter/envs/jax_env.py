@@ -1,7 +1,6 @@
 """The JAX environment protocol, and batches of such environments inside the compiled loop."""
 
 import functools
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
@@ -13,9 +12,10 @@ import numpy as np
 
 from canter.envs.describe import describe
 from canter.envs.info import read_fields
-from canter.envs.protocol import SUCCESS_KEYS, UNREPORTED, EpisodeSeeds, Result
+from canter.envs.protocol import SUCCESS_KEYS, UNREPORTED, EpisodeSeeds
 from canter.envs.records import find_mask, missing_mask
 from canter.errors import UsageError
+from canter.imports import parameters_of
 from canter.rows import TimeStep
 from canter.spaces import Array, EnvSpec
 
@@ -55,7 +55,7 @@ def _expect(result: Any, method: str, names: str) -> Any:
 
 
 def reset_at(env: JaxEnv, key: Array, training_step: Any) -> Any:
-    wanted = "training_step" in inspect.signature(env.reset).parameters
+    wanted = "training_step" in parameters_of(env.reset)
     return env.reset(key, **{"training_step": training_step} if wanted else {})
 
 
@@ -63,7 +63,7 @@ def describe_jax(env: JaxEnv, keys: Sequence[str] | None) -> EnvSpec:
     """The environment's spec, after tracing it once to see that it keeps to the protocol."""
     spec = describe(env.observation_space, env.action_space, keys)
     key = jax.random.key(0)
-    if "seed" in inspect.signature(env.reset).parameters:  # Gymnasium's API without its class.
+    if "seed" in parameters_of(env.reset):  # Gymnasium's API without its class.
         _expect(None, "reset(key)", "state, observation, info")
     reset = jax.eval_shape(functools.partial(reset_at, env), key, np.float32(0))
     reset = _expect(reset, "reset(key)", "state, observation, info")
@@ -215,7 +215,7 @@ class JaxBatch:
         self._seeds = seeds
         self._playing: Any = None
 
-    def serve(self, program: Callable[[], Result]) -> tuple[Result, BaseException | None]:
+    def serve[Result](self, program: Callable[[], Result]) -> tuple[Result, BaseException | None]:
         return program(), None
 
     def snapshot(self) -> dict[str, np.ndarray]:

@@ -2,14 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
 from canter.rows import TimeStep
 from canter.spaces import Array
-
-Result = TypeVar("Result")
 
 SUCCESS_KEYS = ("success", "is_success")
 UNREPORTED = -1  # Success is 0 or 1 where `info` reports it.
@@ -61,7 +59,7 @@ class Batch(Protocol):
     def handle(self) -> int:
         """Tells a compiled program, at run time, which batch to step."""
 
-    def serve(self, program: Callable[[], Result]) -> tuple[Result, BaseException | None]:
+    def serve[Result](self, program: Callable[[], Result]) -> tuple[Result, BaseException | None]:
         """Runs a compiled program to its end, and returns what an environment raised, if any."""
 
     def snapshot(self) -> dict[str, np.ndarray]:

@@ -70,7 +70,7 @@ def observation_problem(spec: EnvSpec, observation: Any, batched: bool = False) 
     for entry in spec.observations:
         try:
             value = np.asarray(entry.pick(observation))
-        except (LookupError, TypeError, ValueError):
+        except LookupError, TypeError, ValueError:
             return f"{entry.name} is missing or uneven, and its space is {entry.space}"
         if value.dtype.kind not in "biuf":
             return f"{entry.name} is not made of numbers, and its space is {entry.space}"

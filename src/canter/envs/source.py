@@ -5,7 +5,7 @@ import contextlib
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import gymnasium
 from gymnasium.vector import VectorEnv
@@ -16,7 +16,7 @@ from canter.errors import UsageError, suggest
 from canter.imports import import_extra, import_module, import_object, install_hint
 from canter.registration import NATIVE_ENVS
 
-Wrapper: TypeAlias = str | Callable[[Any], Any]
+type Wrapper = str | Callable[[Any], Any]
 
 _ROBOTICS = "gymnasium_robotics"
 _EXTRAS = ("mujoco", "box2d")
@@ -42,7 +42,7 @@ def parse_args(items: Mapping[str, Any] | Iterable[str] | str) -> dict[str, Any]
         text = {"true": "True", "false": "False", "none": "None"}.get(text.lower(), text)
         try:
             args[name] = ast.literal_eval(text)
-        except (ValueError, SyntaxError, TypeError):
+        except ValueError, SyntaxError, TypeError:
             if any(mark in text for mark in "()[]{}'\""):
                 raise UsageError(
                     f"The value in --env-arg {item} is not a literal. "
@@ -55,7 +55,7 @@ def parse_args(items: Mapping[str, Any] | Iterable[str] | str) -> dict[str, Any]
 def _is_literal(value: Any) -> bool:
     try:
         return repr(ast.literal_eval(repr(value))) == repr(value)
-    except (ValueError, SyntaxError, TypeError):
+    except ValueError, SyntaxError, TypeError:
         return False
 
 
@@ -68,7 +68,7 @@ def _parse_wrapper(text: str) -> tuple[str, list[Any], dict[Any, Any]]:
             case ast.Call(ast.Name(name), args, keywords) if all(item.arg for item in keywords):
                 values = {item.arg: ast.literal_eval(item.value) for item in keywords}
                 return f"{module}:{name}", [ast.literal_eval(arg) for arg in args], values
-    except (ValueError, SyntaxError, TypeError):
+    except ValueError, SyntaxError, TypeError:
         pass
     raise UsageError(
         f"The wrapper {text!r} is not understood. Write 'my_module:Tax' or "
@@ -110,7 +110,7 @@ class EnvSource:
     @classmethod
     def of(
         cls, env: Any, args: Any = None, wrappers: Any = None, reward_from: Any = None
-    ) -> "EnvSource":
+    ) -> EnvSource:
         """Checks what a user passed, without importing or making anything."""
         if isinstance(env, gymnasium.Env):
             raise UsageError(
@@ -146,7 +146,7 @@ class EnvSource:
         wrapped = self.wrappers or (spec and spec.additional_wrappers)
         return (own or atari.is_game(self.env)) and not wrapped and "render_mode" not in self.args
 
-    def with_preprocessing(self, defaults: Mapping[str, Any] | Iterable[str]) -> "EnvSource":
+    def with_preprocessing(self, defaults: Mapping[str, Any] | Iterable[str]) -> EnvSource:
         """Spells out a game's preprocessing, for files to record. Open parts take `defaults`."""
         if not atari.is_game(self.env):
             return self
@@ -169,7 +169,7 @@ class EnvSource:
         return result | ({"from_python": lacking} if lacking else {})
 
     @classmethod
-    def from_text(cls, stored: Mapping[str, Any], **given: Any) -> "EnvSource":
+    def from_text(cls, stored: Mapping[str, Any], **given: Any) -> EnvSource:
         """The inverse of `to_text`. Given parts replace the stored ones, and arguments merge."""
         parts = {key: value for key, value in given.items() if value is not None}
         if lacking := [k for k in FLAGS if k in stored.get("from_python", ()) and k not in parts]:
@@ -187,7 +187,7 @@ class EnvSource:
         return cls.of(merged["env"], args, merged.get("wrappers"), merged.get("reward_from"))
 
     @classmethod
-    def from_untrusted(cls, stored: Mapping[str, Any], **given: Any) -> "EnvSource":
+    def from_untrusted(cls, stored: Mapping[str, Any], **given: Any) -> EnvSource:
         """Like `from_text`, for a policy file: only what is `given` may cause an import."""
         if given.get("env") is None and ":" in f"{stored.get('env')}{stored.get('env_args', '')}":
             raise UsageError(
@@ -202,7 +202,7 @@ class EnvSource:
         return cls.from_text(stored, **given)
 
     @classmethod
-    def to_play(cls, stored: Mapping[str, Any], trusted: bool, **given: Any) -> "EnvSource":
+    def to_play(cls, stored: Mapping[str, Any], trusted: bool, **given: Any) -> EnvSource:
         """Another environment starts afresh. The same one keeps its arguments and wrappers."""
         env, earlier = given.get("env"), str(stored.get("env"))
         if isinstance(env, str) and env.split(":")[-1] != earlier.split(":")[-1]:

@@ -101,7 +101,7 @@ class WorkerShard:
     def wait(self) -> Any:
         try:
             reply = self._channel.receive()
-        except (EOFError, OSError):
+        except EOFError, OSError:
             raise TrainingError(
                 f"An environment's worker process died with status {self._process.wait()}. "
                 "Use --env-workers 0 to run the environment in this process and see why."

@@ -69,12 +69,12 @@ RULES |= {
 }
 
 
-@_rule("stop_gradient", "copy", "copy_p", "optimization_barrier", "device_put", "name")
+@_rule("stop_gradient", "copy", "optimization_barrier", "device_put", "name")
 def _same(g: Graph, e: Any, *inputs: Any) -> Any:
     return list(inputs)
 
 
-@_rule("reshape", "squeeze", "expand_dims")
+@_rule("reshape", "squeeze")
 def _reshape(g: Graph, e: Any, x: Any) -> str:
     return g.reshape(
         g.transpose(x, e.params.get("dimensions") or ()) if e.primitive.name == "reshape" else x,

@@ -70,7 +70,7 @@ class Dense(eqx.Module):
         self.weight = orthogonal(key, inputs, outputs, gain)
         self.bias = jnp.zeros(outputs, jnp.float32)
 
-    def holding(self, weight: jax.Array, bias: jax.Array) -> "Dense":
+    def holding(self, weight: jax.Array, bias: jax.Array) -> Dense:
         return jax.tree.unflatten(jax.tree.structure(self), [weight, bias])
 
     def __call__(self, x: jax.Array) -> jax.Array:
@@ -106,7 +106,7 @@ def redraw(network: Any, scheme: str, key: jax.Array) -> Any:
         bias = bound * bias if scheme == "fan_in" else layer.bias
         return layer.holding(bound * weight.reshape(inputs, outputs), bias)
 
-    return jax.tree.unflatten(structure, map(drawn, layers, owners))
+    return jax.tree.unflatten(structure, map(drawn, layers, owners, strict=True))
 
 
 def _product(matrix: jax.Array, columns: jax.Array) -> jax.Array:
@@ -152,7 +152,7 @@ class Tower(eqx.Module):
         )
         self.activation, self.norm = activation, None
 
-    def with_layer_norm(self) -> "Tower":
+    def with_layer_norm(self) -> Tower:
         norm = jnp.zeros((2, len(self.layers[0].bias), 1), jnp.float32).at[0].set(1)
         return eqx.tree_at(lambda tower: tower.norm, self, norm, is_leaf=lambda x: x is None)
 

@@ -5,7 +5,7 @@ Automatic differentiation would add a thin product to each whole matrix at every
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from jax import lax
 from canter.nets.stacks import Input, is_matrix, product
 from canter.rl.latents import OneHot
 
-Step: TypeAlias = Callable[[Any, Any, Any], tuple[Any, Any]]
+type Step = Callable[[Any, Any, Any], tuple[Any, Any]]
 
 
 @jax.custom_vjp

@@ -1,7 +1,7 @@
 """Settings of the shared network parts, and how each observation entry is read."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal
 
 from canter.errors import UsageError
 from canter.imports import import_object
@@ -10,7 +10,7 @@ from canter.settings import Code, Settings, setting
 if TYPE_CHECKING:
     from canter.spaces import Entry, EnvSpec
 
-Activation: TypeAlias = Literal["tanh", "relu", "elu", "silu"]
+type Activation = Literal["tanh", "relu", "elu", "silu"]
 
 IMAGE_SIDE = 36  # The smallest that the Nature network's strides allow.
 GRID_SIDE = 3
@@ -47,13 +47,13 @@ class ObservationSettings(Settings):
         None, "Your own Equinox module from an observation to features. Auto: Canter's."
     )
 
-    def sees_one_picture(self, spec: "EnvSpec") -> bool:
+    def sees_one_picture(self, spec: EnvSpec) -> bool:
         return len(spec.observations) == 1 and self.picture(spec.observations[0]) is not None
 
-    def sees_an_image(self, spec: "EnvSpec") -> bool:
+    def sees_an_image(self, spec: EnvSpec) -> bool:
         return any((found := self.picture(entry)) and found.is_image for entry in spec.observations)
 
-    def picture(self, entry: "Entry") -> Picture | None:
+    def picture(self, entry: Entry) -> Picture | None:
         """The entry's layout, or None if it is read as a vector."""
         shape, layout = entry.space.shape, self.image_layout
         if layout == "flat" or entry.space.stored_dtype == "int32" or len(shape) not in (2, 3, 4):

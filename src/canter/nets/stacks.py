@@ -5,7 +5,7 @@ They are built without a key. `randomize` then draws all of a network's weights 
 
 import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -16,7 +16,7 @@ from canter import devices
 from canter.nets.layers import ACTIVATIONS
 from canter.rl.latents import OneHot
 
-Input: TypeAlias = jax.Array | OneHot
+type Input = jax.Array | OneHot
 
 GATHERED_CLASSES = 16  # From here on, a CPU adds chosen rows faster than it multiplies by zeros.
 NORM_EPSILON = 1e-4

@@ -19,22 +19,14 @@ from canter.settings import AUTO, flag, show
 from canter.training.config import ENV_KEYS
 from canter.training.directory import CONFIG
 from canter.training.final_scores import Score
-from canter.training.settings import RunSettings
+from canter.training.settings import OF_THE_MACHINE, RunSettings
 
 MEASURES = {
     "evaluation": "the final policy's mean return in evaluation",
     "training": "the mean return in the last tenth of training so far",
     "normalized": "scaled for each task, from 0 for its worst seed to 1 for its best",
 }
-_INCIDENTAL = {
-    "seed",
-    "seeds",
-    "log_every",
-    "checkpoint_every",
-    "env_workers",
-    "loggers",
-    "devices",
-}
+_INCIDENTAL = {"seed", "seeds", "log_every", *OF_THE_MACHINE}
 
 
 @dataclass(frozen=True)

@@ -17,11 +17,16 @@ def _metric(seed: SeedLog, name: str) -> np.ndarray | None:
     return values if len(values) >= FEWEST_ROWS else None
 
 
+def _noise(seed: SeedLog) -> float:
+    """The standard error of the change in return from its first tenth to its last."""
+    return float(sum(x.variance / x.episodes for x in (seed.first, seed.last) if x) ** 0.5)
+
+
 def _moved(seed: SeedLog) -> float:
-    """How far the return went from its first tenth to its last, in standard errors."""
+    """That change, in standard errors."""
     assert seed.first and seed.last
-    error = sum(part.variance / part.episodes for part in (seed.first, seed.last)) ** 0.5
-    return float((seed.last.mean - seed.first.mean) / (error + 1e-6 * abs(seed.first.mean) + 1e-12))
+    error = _noise(seed) + 1e-6 * abs(seed.first.mean) + 1e-12
+    return float((seed.last.mean - seed.first.mean) / error)
 
 
 def _no_episode(seed: SeedLog, config: Mapping[str, Any]) -> bool:
@@ -42,11 +47,10 @@ def _fell_back(seed: SeedLog, config: Mapping[str, Any]) -> bool:
         return False
     width = len(curve) // 10
     peak = np.convolve(curve, np.full(width, 1 / width), "valid").max()
-    noise = (
-        seed.first.variance / seed.first.episodes + seed.last.variance / seed.last.episodes
-    ) ** 0.5
     loss = peak - seed.last.mean
-    return bool(loss > 5 * noise + 1e-6 * abs(peak) and loss > 0.5 * (peak - seed.first.mean))
+    return bool(
+        loss > 5 * _noise(seed) + 1e-6 * abs(peak) and loss > 0.5 * (peak - seed.first.mean)
+    )
 
 
 def _entropy_collapsed(seed: SeedLog, config: Mapping[str, Any]) -> bool:
@@ -70,7 +74,7 @@ def _leaps(seed: SeedLog, config: Mapping[str, Any]) -> bool:
     return (kl := _metric(seed, "approx_kl")) is not None and bool(np.median(kl) > 0.15)
 
 
-_Check = Callable[[SeedLog, Mapping[str, Any]], bool]
+type _Check = Callable[[SeedLog, Mapping[str, Any]], bool]
 # Each has what is wrong, what may help in any case, and factors for settings.
 PROBLEMS: list[tuple[_Check, str, list[str], dict[str, float]]] = [
     (

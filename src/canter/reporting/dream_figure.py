@@ -54,7 +54,7 @@ def _panels(futures: Futures, settings: ObservationSettings) -> tuple[list[Film]
             films.append(Film(f"{entry.name}, in rows of {side}", *frames))
         else:
             names = [f"{entry.name}[{k}]" if size > 1 else entry.name for k in range(size)]
-            curves += map(Curve, names, real.T, imagined.T)
+            curves += map(Curve, names, real.T, imagined.T, strict=True)
     return films, [
         *curves,
         Curve("reward", *futures.rewards),

@@ -1,14 +1,13 @@
 """Films a player's episodes, without a display."""
 
 import contextlib
-import inspect
 import itertools
 import os
 import re
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,7 @@ import numpy as np
 
 from canter.envs.environment import Environment, JaxEnvironment
 from canter.errors import UsageError
-from canter.imports import install_hint
+from canter.imports import install_hint, parameters_of
 from canter.nets.settings import ObservationSettings
 from canter.policy.policy import Policy
 from canter.reporting.colours import colours
@@ -25,6 +24,7 @@ from canter.reporting.files import format_of
 from canter.reporting.settings import WatchSettings
 from canter.storage import PARTIAL
 from canter.training.playing import Game
+from canter.training.recording import Recording
 
 FORMATS = ("mp4", "gif")
 NEEDS = {"imageio_ffmpeg": "video", "PIL.Image": "video"}
@@ -36,13 +36,6 @@ _GIF = ["-gifflags", "0"]  # Or frames are compared by their indices into differ
 _MP4 = ["-vcodec", "libx264", "-pix_fmt", "yuv420p", "-preset", "veryfast", "-crf", "20"]
 
 
-@dataclass(frozen=True)
-class Video:
-    path: Path
-    returns: np.ndarray  # This and the next have an entry per episode.
-    lengths: np.ndarray
-
-
 def _rendering(environment: Environment, step: int) -> Any:
     """The environment, told to render to arrays if it can."""
     source = environment.source
@@ -52,10 +45,7 @@ def _rendering(environment: Environment, step: int) -> Any:
     if env.render_mode == mode:
         return env
     maker = source.env if callable(source.env) else type(env.unwrapped)
-    if (
-        isinstance(environment, JaxEnvironment)
-        or "render_mode" not in inspect.signature(maker).parameters
-    ):
+    if isinstance(environment, JaxEnvironment) or "render_mode" not in parameters_of(maker):
         env.unwrapped.render_mode = mode
         return env
     env.close()
@@ -171,7 +161,7 @@ def _without_display() -> Iterator[None]:
 
 
 @_without_display()
-def film(policy: Any, environment: Environment, settings: WatchSettings, path: Path) -> Video:
+def film(policy: Any, environment: Environment, settings: WatchSettings, path: Path) -> Recording:
     """`policy` is a `Policy`, `RANDOM` or a function."""
     is_policy = isinstance(policy, Policy)
     layout: Any = getattr(policy.agent.settings, "image_layout", "auto") if is_policy else "auto"
@@ -188,4 +178,4 @@ def film(policy: Any, environment: Environment, settings: WatchSettings, path: P
                     yield camera(moment.observation)
 
         _encode(frames(), path, settings.fps or env.metadata.get("render_fps") or USUAL_FPS)
-    return Video(path, returns, lengths)
+    return Recording(path, returns, lengths)

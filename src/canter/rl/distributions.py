@@ -5,7 +5,7 @@ as an argument, so that a whole rollout's can be drawn at once.
 """
 
 import math
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -87,7 +87,7 @@ class Gaussian(NamedTuple):
         return jnp.sum(self.log_std + 0.5 * math.log(2 * math.pi * math.e), -1)
 
 
-Distribution: TypeAlias = Categorical | Bernoulli | Gaussian
+type Distribution = Categorical | Bernoulli | Gaussian
 
 
 def one_hot(indices: jax.Array, sizes: tuple[int, ...]) -> jax.Array:

@@ -8,7 +8,7 @@ import functools
 import itertools
 import math
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +23,7 @@ class OneHot(NamedTuple):
     code: jax.Array
 
     @classmethod
-    def of(cls, code: jax.Array, size: int) -> "OneHot":
+    def of(cls, code: jax.Array, size: int) -> OneHot:
         chosen = jax.nn.one_hot(code, size // code.shape[-1], dtype=jnp.float32, axis=-2)
         return cls(chosen.reshape(*code.shape[:-1], size), code)
 
@@ -148,7 +148,7 @@ class GaussianLatents:
         return jnp.sum(jnp.log(self._moments(outputs)[1] * (2 * math.pi * math.e) ** 0.5), -1)
 
 
-Latents: TypeAlias = CategoricalLatents | GaussianLatents
+type Latents = CategoricalLatents | GaussianLatents
 
 
 def balanced_divergence(

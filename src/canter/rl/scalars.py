@@ -1,7 +1,6 @@
 """Ways for a network's `outputs` [..., size] to predict one number, such as a reward."""
 
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -81,4 +80,4 @@ class TwoHot:
         return -jnp.sum(self.encode(target) * jax.nn.log_softmax(outputs), -1)
 
 
-Scalar: TypeAlias = Point | Normal | TwoHot
+type Scalar = Point | Normal | TwoHot

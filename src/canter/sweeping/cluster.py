@@ -60,7 +60,7 @@ class Cluster(Pool):
             raise UsageError("gpus_per_trial is a share of one GPU, or a whole number of them.")
         # Ray hides no GPU from a task that asks for none, and JAX would take most of its memory.
         variables = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"} if gpus else {"JAX_PLATFORMS": "cpu"}
-        self._environment = {"env_vars": variables, "py_modules": _own_modules() or None}
+        runtime = {"env_vars": variables, "py_modules": _own_modules() or None}
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         with on_loopback() if address == LOCAL else contextlib.nullcontext():
             self._ray = ray = import_extra("ray", "ray", "--ray")
@@ -70,9 +70,7 @@ class Cluster(Pool):
                 )
             options = {"include_dashboard": False} if address == LOCAL else {}
             try:
-                ray.init(
-                    address, runtime_env=self._environment, logging_level=logging.ERROR, **options
-                )
+                ray.init(address, runtime_env=runtime, logging_level=logging.ERROR, **options)
             except (ConnectionError, ValueError) as error:
                 raise UsageError(
                     f"Cannot join the Ray cluster at {address}: {error} Give the address that "

@@ -17,18 +17,10 @@ from canter.errors import UsageError
 from canter.settings import Field, show
 from canter.sweeping.settings import MAX_TRIALS, SearchSettings
 from canter.training.config import Config
-from canter.training.settings import MAX_SEED, RunSettings
+from canter.training.settings import MAX_SEED, OF_THE_MACHINE, RunSettings
 from canter.training.warm_start import inherited_settings
 
 ARGUMENT = "env_args."  # In front of an environment's argument, where it is varied.
-OF_THE_MACHINE = (
-    "devices",
-    "batch_seeds",
-    "split_envs",
-    "env_workers",
-    "loggers",
-    "checkpoint_every",
-)
 LONGEST_NAME, FEWEST_FRESH_SEEDS = 80, 3
 _RANGE = "Give a list of choices, or a range such as { low = 1e-4, high = 1e-2, log = true }."
 

@@ -32,12 +32,13 @@ from canter.sweeping.survey import Survey
 from canter.sweeping.trial import Job
 from canter.training import directory
 from canter.training.control import stop_on_signals
-from canter.training.plan import MAX_BATCH, device_count, is_batched
+from canter.training.plan import MAX_BATCH, is_batched
 from canter.training.progress import Progress
 from canter.training.settings import RunSettings
+from canter.training.suitability import device_count
 
 
-def _part(text: str, design: Design) -> slice:
+def _part(text: str) -> slice:
     if not text:
         return slice(None)
     match = re.fullmatch(r"(\d+)/(\d+)", text)
@@ -164,7 +165,7 @@ def run_sweep(
     design: Design, folder: Path, machines: Machines, progress: Progress, in_program: bool
 ) -> Sweep:
     """`in_program` says that the user's own code ran first, and may have changed its modules."""
-    part, identity = _part(machines.part, design), design.identity()
+    part, identity = _part(machines.part), design.identity()
     if design.search:
         import_extra("optuna", "sweep", "A search")
     if not machines.part:

@@ -11,9 +11,9 @@ from canter.settings import show
 from canter.sweeping.design import Cell, Design, combined, config_of, folder_name, plain
 from canter.training.config import Config
 from canter.training.loggers import check_installed
-from canter.training.plan import build_agent, device_count
 from canter.training.program import state_bytes
 from canter.training.settings import RunSettings
+from canter.training.suitability import build_agent, device_count
 from canter.training.warm_start import WarmStart
 
 MOST_TRACED = 8  # Tracing a network takes a moment, and a grid may have thousands.

@@ -1,7 +1,6 @@
 """Takes one trial from wherever it stands to its end. This is all that a worker does."""
 
 import dataclasses
-import errno
 import os
 import threading
 import traceback
@@ -13,22 +12,22 @@ from typing import Any
 import gymnasium
 
 from canter import devices
-from canter.errors import Interrupted, TrainingError, UsageError
+from canter.errors import Interrupted, TrainingError, UsageError, lacks_space
 from canter.run import Run
 from canter.settings import AUTO
 from canter.sweeping import records
-from canter.sweeping.design import OF_THE_MACHINE, config_of
+from canter.sweeping.design import config_of
 from canter.sweeping.records import Trial
 from canter.training import directory, launch
 from canter.training.control import Control, Stop
 from canter.training.gangs import Gangs
 from canter.training.logs import read_log
 from canter.training.progress import Progress
+from canter.training.settings import OF_THE_MACHINE
 
 RUNGS = 4  # Evaluations in a trial that may be pruned.
 FEWEST_RIVALS = 4
 LOCK_SECONDS = 120  # A worker that was cut off may take a while to notice.
-_DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 @dataclass(frozen=True)
@@ -65,14 +64,12 @@ def _train(job: Job, control: Control) -> Trial:
         config = dataclasses.replace(config, run=config.run.replace(eval_every=every))
     evals, pruned = directory.seed_folder(path, config.run.seed) / "evals.csv", threading.Event()
 
-    def progress() -> list[float]:
-        return list(map(float, read_log(evals).get("return", ()))) if evals.exists() else []
-
     def judge(seed: int) -> None:
         if seed != config.run.seed or not (job.rivals and evals.exists()):
             return
-        warmed_up = max(read_log(evals).get("step", ()), default=0) >= config.run.steps // RUNGS
-        if warmed_up and _falls_short(progress(), job.rivals):
+        log = read_log(evals)
+        warmed_up = max(log.get("step", ()), default=0) >= config.run.steps // RUNGS
+        if warmed_up and _falls_short(list(map(float, log.get("return", ()))), job.rivals):
             pruned.set()
             control.stop.set()
 
@@ -90,13 +87,8 @@ def _train(job: Job, control: Control) -> Trial:
     run = Run.trained_with(path, config)
     returns = [] if pruned.is_set() else [score.value for score in run.scores(run.seeds)]
     state = records.PRUNED if pruned.is_set() else records.DONE
-    return dataclasses.replace(
-        trial,
-        state=state,
-        returns=returns,
-        progress=progress(),
-        error="",
-    )
+    progress = list(map(float, read_log(evals).get("return", ()))) if evals.exists() else []
+    return dataclasses.replace(trial, state=state, returns=returns, progress=progress, error="")
 
 
 def run_job(
@@ -129,7 +121,7 @@ def run_job(
     except KeyboardInterrupt:
         return job.trial
     except (Exception, SystemExit) as error:
-        if isinstance(error, OSError) and error.errno in _DISK_FULL:
+        if lacks_space(error):
             raise
         known = isinstance(error, UsageError | TrainingError)
         cause = str(error) if known else "".join(traceback.format_exception(error)).strip()

@@ -4,15 +4,13 @@ import contextlib
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from canter import storage
 from canter.errors import UsageError
 from canter.training import blocks
 from canter.training.blocks import Blocks
 from canter.training.directory import POLICY
-
-Read = TypeVar("Read")
 
 KIND, FORMAT_VERSION = "checkpoint", 1
 LATEST, PREVIOUS = "checkpoint.safetensors", "checkpoint.previous.safetensors"
@@ -62,7 +60,9 @@ def read_summary(folder: Path, say: Callable[[str], None]) -> dict[str, Any] | N
     return _newest(folder, _header, say)
 
 
-def _newest(folder: Path, read: Callable[[Path], Read], say: Callable[[str], None]) -> Read | None:
+def _newest[Read](
+    folder: Path, read: Callable[[Path], Read], say: Callable[[str], None]
+) -> Read | None:
     paths = [path for path in (folder / LATEST, folder / PREVIOUS) if path.exists()]
     if not paths and (folder / POLICY).exists():
         raise UsageError(

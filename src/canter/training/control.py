@@ -7,14 +7,14 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 from canter.envs import worker
 from canter.policy.policy import Policy
 from canter.training.gangs import Gangs
 from canter.training.progress import Progress
 
-Callback: TypeAlias = Callable[[int, int, dict[str, Any], Policy], object]
+type Callback = Callable[[int, int, dict[str, Any], Policy], object]
 
 # Shells and wrappers often deliver one key press twice.
 IMPATIENT_AFTER_SECONDS = 1.0

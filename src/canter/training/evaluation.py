@@ -38,7 +38,7 @@ class Evaluation:
     lengths: np.ndarray
     successes: np.ndarray | None  # Where `info` has `success` or `is_success`.
     info: dict[str, np.ndarray] = field(default_factory=dict)  # NaN where an episode lacks one.
-    against: "Evaluation | None" = None  # Another policy's, on the same episodes.
+    against: Evaluation | None = None  # Another policy's, on the same episodes.
 
     @property
     def mean_return(self) -> float:

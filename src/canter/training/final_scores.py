@@ -19,7 +19,7 @@ class Score(NamedTuple):
     info: dict[str, float | None]
 
     @classmethod
-    def of(cls, evaluation: Evaluation) -> "Score":
+    def of(cls, evaluation: Evaluation) -> Score:
         rate = (
             {}
             if evaluation.successes is None

@@ -13,16 +13,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from canter.storage import is_key
 from canter.training.loop import Orders
 from canter.training.program import Stack
 
 
-def _is_key(leaf: Any) -> bool:
-    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-
-
 def _stacked(*leaves: Any) -> Any:
-    return jnp.stack(leaves) if _is_key(leaves[0]) else np.stack(leaves)
+    return jnp.stack(leaves) if is_key(leaves[0]) else np.stack(leaves)
 
 
 class Gang:
@@ -62,9 +59,7 @@ class Gang:
             inputs = jax.device_put(jax.tree.map(_stacked, *members), self._stack.sharding)
             demos = jax.device_put(requests[0][2].demos, self._stack.sharding.update(spec=jax.P()))
             outputs = jax.tree.map(
-                lambda x: (
-                    jax.device_put(x, jax.local_devices()[0]) if _is_key(x) else np.asarray(x)
-                ),
+                lambda x: jax.device_put(x, jax.local_devices()[0]) if is_key(x) else np.asarray(x),
                 self._chunk(*inputs, demos),
             )
             for place, result in enumerate(results):

@@ -15,8 +15,9 @@ from canter.training.checkpoint import read_summary
 from canter.training.config import Config, read_toml
 from canter.training.control import Control, stop_on_signals
 from canter.training.loggers import check_installed
-from canter.training.plan import DEMOS_HASH, Plan, headline, make_plan
+from canter.training.plan import DEMOS_HASH, Plan, make_plan
 from canter.training.seeds import train_seeds
+from canter.training.summary import describe, headline
 from canter.training.warm_start import WarmStart
 
 
@@ -94,7 +95,7 @@ def _prepare(
 def _train(plan: Plan, run: Path, steps_taken: Mapping[int, int], control: Control) -> None:
     settings, progress = plan.config.run, control.progress
     plan.config.write(run / directory.CONFIG)
-    progress.show(*plan.describe(), f"  {'run':<12} {run}")
+    progress.show(*describe(plan), f"  {'run':<12} {run}")
     progress.expect(
         settings.steps, {seed: steps_taken.get(seed, 0) for seed in settings.seed_range}
     )

@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import inspect
 import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -14,6 +13,7 @@ from canter.envs import records
 from canter.envs.environment import Environment
 from canter.envs.protocol import SUCCESS_KEYS, EpisodeSeeds
 from canter.errors import UsageError
+from canter.imports import parameters_of
 from canter.policy.inputs import one_action
 from canter.policy.policy import Policy
 from canter.spaces import EnvSpec
@@ -21,7 +21,8 @@ from canter.training.evaluation import Evaluation, conclude, step_limit
 from canter.training.settings import EvaluationSettings
 
 RANDOM = "random"
-Player = Callable[[Any, Any, Any], tuple[Any, Any]]  # Observation, memory, mask to action, memory.
+# From an observation, a memory and a mask to an action and a memory.
+type Player = Callable[[Any, Any, Any], tuple[Any, Any]]
 
 
 class Moment(NamedTuple):
@@ -40,7 +41,7 @@ class Moment(NamedTuple):
 def _takes_mask(function: Any, masked: bool) -> bool:
     """A second parameter with a default other than None is the function's own business."""
     try:
-        others = list(inspect.signature(function).parameters.values())[1:2]
+        others = list(parameters_of(function).values())[1:2]
     except ValueError:  # Some functions written in C have no signature.
         return False
     return any(

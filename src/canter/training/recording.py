@@ -39,7 +39,7 @@ def _copy(space: Any, value: Any) -> Any:
     if isinstance(space, spaces.Dict):
         return {key: _copy(part, value[key]) for key, part in space.items()}
     if isinstance(space, spaces.Tuple):
-        return tuple(map(_copy, space.spaces, value))
+        return tuple(map(_copy, space.spaces, value, strict=True))
     return np.array(value)
 
 

@@ -7,6 +7,15 @@ from canter.errors import UsageError
 from canter.settings import Duration, Settings, setting
 
 MAX_SEED = 2**31 - 1
+# They suit a run to where it is, and are no part of the method.
+OF_THE_MACHINE = (
+    "devices",
+    "batch_seeds",
+    "split_envs",
+    "env_workers",
+    "loggers",
+    "checkpoint_every",
+)
 # They decide what the stored data means, so a run cannot change them.
 FIXED_FOR_A_RUN = (
     "seed",

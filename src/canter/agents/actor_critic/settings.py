@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from canter.agents.algorithm import Algorithm
 from canter.errors import UsageError
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from canter.agents.protocol import Agent
     from canter.spaces import EnvSpec
 
-Schedule: TypeAlias = Literal["constant", "linear", "cosine"]
+type Schedule = Literal["constant", "linear", "cosine"]
 
 # Common to the published presets: one clipped gradient, and the critic in the rewards' own units.
 _PUBLISHED = {"clip_towers_apart": False, "normalize_values": False}
@@ -71,10 +71,10 @@ class ActorCritic(NetworkSettings, Algorithm):
         """Whether the update is PPO's."""
         return False
 
-    def resolve(self, spec: "EnvSpec", steps: int) -> Self:
+    def resolve(self, spec: EnvSpec, steps: int) -> Self:
         return self.fill(num_envs=16, hidden_sizes=() if self.sees_one_picture(spec) else (64, 64))
 
-    def build(self, spec: "EnvSpec") -> "Agent":
+    def build(self, spec: EnvSpec) -> Agent:
         from canter.agents.actor_critic.agent import ActorCriticAgent
 
         return ActorCriticAgent(self, spec)
@@ -99,7 +99,7 @@ class ClippedUpdate(ActorCritic):
     def clipped(self) -> bool:
         return True
 
-    def as_ppo(self, spec: "EnvSpec", steps: int) -> Self:
+    def as_ppo(self, spec: EnvSpec, steps: int) -> Self:
         """Fills in PPO's defaults, with a rollout and a minibatch that fit each other."""
         assert self.num_envs
         has_image = self.sees_an_image(spec)
@@ -173,7 +173,7 @@ class PPO(ClippedUpdate):
         },
     }
 
-    def resolve(self, spec: "EnvSpec", steps: int) -> Self:
+    def resolve(self, spec: EnvSpec, steps: int) -> Self:
         return super().resolve(spec, steps).as_ppo(spec, steps)
 
 
@@ -196,7 +196,7 @@ class A2C(ActorCritic):
 
     normalize_advantages: bool = setting(False, "Standardise each rollout's advantages.")
 
-    def resolve(self, spec: "EnvSpec", steps: int) -> Self:
+    def resolve(self, spec: EnvSpec, steps: int) -> Self:
         return (
             super()
             .resolve(spec, steps)

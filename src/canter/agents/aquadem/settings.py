@@ -144,10 +144,10 @@ class AQuaDem(Mixing, DQN):
         replayed = self.offline or (self.demo_ratio > 0 and not self.imitate)
         return Needs(transitions=replayed, rewards=replayed)
 
-    def suit(self, demos: "Demos") -> Self:
+    def suit(self, demos: Demos) -> Self:
         return self.with_floor(demos, self.n_step)
 
-    def resolve(self, spec: "EnvSpec", steps: int) -> Self:
+    def resolve(self, spec: EnvSpec, steps: int) -> Self:
         from canter.spaces import Choice  # NumPy would slow down --help.
 
         check_continuous(spec, "aquadem")
@@ -179,7 +179,7 @@ class AQuaDem(Mixing, DQN):
         choice = Choice((), "int32", (self.num_candidates,), (0,))
         return super().resolve(dataclasses.replace(spec, action=choice), steps)
 
-    def build(self, spec: "EnvSpec") -> "Agent":
+    def build(self, spec: EnvSpec) -> Agent:
         from canter.agents.aquadem.agent import AQuaDemAgent
 
         return AQuaDemAgent(self, spec)

@@ -50,14 +50,14 @@ class BC(DemoSettings, NetworkSettings, Algorithm):
     def demo_needs(self) -> Needs:
         return Needs(transitions=False, rewards=False)
 
-    def resolve(self, spec: "EnvSpec", steps: int) -> Self:
+    def resolve(self, spec: EnvSpec, steps: int) -> Self:
         pictures = any(map(self.picture, spec.observations))
         return self.replace(num_envs=1).fill(
             hidden_sizes=() if self.sees_one_picture(spec) else (256, 256),
             batch_size=16 if self.recurrent else 32 if pictures else 256,
         )
 
-    def build(self, spec: "EnvSpec") -> "Agent":
+    def build(self, spec: EnvSpec) -> Agent:
         from canter.agents.bc.agent import BCAgent
 
         return BCAgent(self, spec)

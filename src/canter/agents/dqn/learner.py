@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +23,7 @@ from canter.spaces import EnvSpec
 
 FLAT_WEIGHTS = 50_000  # Up to here, the optimiser is faster on all weights as one vector.
 
-Judged: TypeAlias = tuple[Opinion, Callable[[jax.Array], Any]]
+type Judged = tuple[Opinion, Callable[[jax.Array], Any]]
 
 
 class LearnerState(NamedTuple):

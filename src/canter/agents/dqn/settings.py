@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from canter.agents.replay.settings import Replaying
 from canter.errors import UsageError
@@ -14,9 +14,9 @@ if TYPE_CHECKING:
     from canter.agents.protocol import Agent
     from canter.spaces import EnvSpec
 
-Optimizer: TypeAlias = Literal["adam", "rmsprop"]
-WeightInit: TypeAlias = Literal["orthogonal", "fan_in", "xavier", "small", "lecun"]
-Values: TypeAlias = Literal["scalar", "quantile", "categorical"]
+type Optimizer = Literal["adam", "rmsprop"]
+type WeightInit = Literal["orthogonal", "fan_in", "xavier", "small", "lecun"]
+type Values = Literal["scalar", "quantile", "categorical"]
 
 MAX_ACTIONS = 2**14
 
@@ -102,7 +102,7 @@ class QLearning(Replaying):
         None, "Quantiles or categories of each action's value.", at_least=2, at_most=1024
     )
 
-    def rate_for(self, optimizer: str, spec: "EnvSpec") -> float:
+    def rate_for(self, optimizer: str, spec: EnvSpec) -> float:
         if self.sees_an_image(spec):
             return 2.5e-4
         return 5e-4 if any(map(self.picture, spec.observations)) else 2e-3
@@ -110,7 +110,7 @@ class QLearning(Replaying):
     def epsilon_for(self, optimizer: str) -> float:
         return 0.01 / 32 if optimizer == "adam" else 0.01 / 32**2
 
-    def resolve(self, spec: "EnvSpec", steps: int) -> Self:
+    def resolve(self, spec: EnvSpec, steps: int) -> Self:
         _check_actions(spec)
         image, pictures = self.sees_an_image(spec), any(map(self.picture, spec.observations))
         self = self.fill(
@@ -143,7 +143,7 @@ class QLearning(Replaying):
             )
 
 
-def _check_actions(spec: "EnvSpec") -> None:
+def _check_actions(spec: EnvSpec) -> None:
     if not spec.mask_parts:
         raise UsageError(
             f"Q-learning chooses among discrete actions, and this environment's are continuous: "
@@ -211,7 +211,7 @@ class DQN(QLearning):
     munchausen_temperature: float = setting(0.03, "Temperature of its softmax policy.", above=0)
     munchausen_clip: float = setting(1.0, "The most that the term takes off.", at_least=0)
 
-    def resolve(self, spec: "EnvSpec", steps: int) -> Self:
+    def resolve(self, spec: EnvSpec, steps: int) -> Self:
         self = super().resolve(spec, steps)
         pictures = any(map(self.picture, spec.observations))
         highest = 10 if pictures else round(1 / max(1 - self.discount, 1e-3))
@@ -226,7 +226,7 @@ class DQN(QLearning):
             )
         return self
 
-    def build(self, spec: "EnvSpec") -> "Agent":
+    def build(self, spec: EnvSpec) -> Agent:
         from canter.agents.dqn.agent import DQNAgent
 
         return DQNAgent(self, spec)

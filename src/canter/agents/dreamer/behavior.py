@@ -48,7 +48,7 @@ class Noise(NamedTuple):
     action: jax.Array
 
     @classmethod
-    def draw(cls, spec: EnvSpec, family: Any, key: jax.Array, shape: tuple[int, ...]) -> "Noise":
+    def draw(cls, spec: EnvSpec, family: Any, key: jax.Array, shape: tuple[int, ...]) -> Noise:
         first, second = jax.random.split(key)
         return cls(family.noise(first, shape), draw_noise(spec, second, shape))
 

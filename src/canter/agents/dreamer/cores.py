@@ -3,7 +3,7 @@
 An action's part does not depend on the recurrence, so it arrives ready, as the `drive`.
 """
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -60,7 +60,7 @@ class BlockCore(eqx.Module):
         return jax.lax.optimization_barrier(new).reshape(memory.shape)
 
 
-Core: TypeAlias = PlainCore | BlockCore
+type Core = PlainCore | BlockCore
 
 
 def make_core(settings: Any, latents: int, actions: int, style: Style) -> tuple[Core, Projection]:

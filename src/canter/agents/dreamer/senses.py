@@ -27,7 +27,7 @@ class Reading(NamedTuple):
     symlog: bool
 
     @classmethod
-    def of(cls, entry: Entry, settings: Any) -> "Reading":
+    def of(cls, entry: Entry, settings: Any) -> Reading:
         space, picture, binary = entry.space, settings.picture(entry), settings.binary_observations
         shape = (
             (picture.height, picture.width, picture.channels) if picture else (flat_size(entry),)

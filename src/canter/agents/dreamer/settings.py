@@ -231,11 +231,11 @@ class Dreamer(ModelSettings, Algorithm):
         """The rows that a window reads. A departure's reward is on the row after it."""
         return self.window_length + (self.heads_read == "departure")
 
-    def row_bytes(self, spec: "EnvSpec") -> int:
+    def row_bytes(self, spec: EnvSpec) -> int:
         memory = 2 * (self.memory_size or 0) * self.carry_memory
         return spec.frame_bytes + memory + spec.mask_size + 4 * spec.action_size + 16
 
-    def resolve(self, spec: "EnvSpec", steps: int) -> Self:
+    def resolve(self, spec: EnvSpec, steps: int) -> Self:
         self._check_spaces(spec)
         pictures = any(map(self.picture, spec.observations))
         longest = 25 / max(1 - self.discount, 1e-7)  # A generous return, in typical rewards.
@@ -259,7 +259,7 @@ class Dreamer(ModelSettings, Algorithm):
         self._check_sizes(steps)
         return self._with_capacity(spec, steps)
 
-    def _with_capacity(self, spec: "EnvSpec", steps: int) -> Self:
+    def _with_capacity(self, spec: EnvSpec, steps: int) -> Self:
         assert self.num_envs and self.rollout_length and self.memory_size
         least = self.num_envs * (self.rollout_length + 2 * self.span + spec.stack_size)
         row = self.row_bytes(spec)
@@ -274,7 +274,7 @@ class Dreamer(ModelSettings, Algorithm):
             )
         return self
 
-    def _check_spaces(self, spec: "EnvSpec") -> None:
+    def _check_spaces(self, spec: EnvSpec) -> None:
         from canter.spaces import Box
 
         action = spec.action
@@ -305,7 +305,7 @@ class Dreamer(ModelSettings, Algorithm):
                 stacklevel=2,
             )
 
-    def build(self, spec: "EnvSpec") -> "Agent":
+    def build(self, spec: EnvSpec) -> Agent:
         from canter.agents.dreamer.agent import DreamerAgent
 
         return DreamerAgent(self, spec)

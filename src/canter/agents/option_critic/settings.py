@@ -109,7 +109,7 @@ class OptionCritic(ClippedUpdate):
     def clipped(self) -> bool:
         return self.update == "ppo"
 
-    def resolve(self, spec: "EnvSpec", steps: int) -> Self:
+    def resolve(self, spec: EnvSpec, steps: int) -> Self:
         self = super().resolve(spec, steps)
         self = self.fill(
             optimizer="adam" if self.clipped else "rmsprop",
@@ -131,7 +131,7 @@ class OptionCritic(ClippedUpdate):
             entropy_coef=0.003 if spec.mask_parts else 0,
         )
 
-    def build(self, spec: "EnvSpec") -> "Agent":
+    def build(self, spec: EnvSpec) -> Agent:
         from canter.agents.option_critic.agent import OptionCriticAgent
 
         return OptionCriticAgent(self, spec)

@@ -71,7 +71,7 @@ class Replaying(NetworkSettings, Algorithm):
             return self.burn_in, self.window_length - 1 + self.n_step
         return 0, self.n_step
 
-    def with_capacity(self, spec: "EnvSpec", steps: int) -> Self:
+    def with_capacity(self, spec: EnvSpec, steps: int) -> Self:
         """The last step of `resolve`."""
         assert self.num_envs and self.rollout_length
         affordable = max(min(USUAL_CAPACITY, USUAL_BYTES // spec.frame_bytes), 1000)
@@ -109,7 +109,7 @@ class Mixing(DemoSettings):
         resumable=False,
     )
 
-    def with_floor(self, demos: "Demos", n_step: int) -> Self:
+    def with_floor(self, demos: Demos, n_step: int) -> Self:
         import numpy as np  # It would slow down --help.
 
         if self.demo_n_step > n_step:
@@ -119,7 +119,7 @@ class Mixing(DemoSettings):
         return self.fill(min_demo_reward=SPARSE_BONUS * float(rewards.max()) if sparse else None)
 
 
-def check_continuous(spec: "EnvSpec", name: str) -> None:
+def check_continuous(spec: EnvSpec, name: str) -> None:
     from canter.spaces import Box  # NumPy would slow down --help.
 
     if not isinstance(spec.action, Box):

@@ -48,10 +48,10 @@ class SAC(Mixing, Replaying):
     def demo_needs(self) -> Needs | None:
         return Needs(transitions=True, rewards=True) if self.demos else None
 
-    def suit(self, demos: "Demos") -> Self:
+    def suit(self, demos: Demos) -> Self:
         return self.with_floor(demos, self.n_step)
 
-    def resolve(self, spec: "EnvSpec", steps: int) -> Self:
+    def resolve(self, spec: EnvSpec, steps: int) -> Self:
         check_continuous(spec, "sac")
         pictures = any(map(self.picture, spec.observations))
         self = self.fill(
@@ -67,7 +67,7 @@ class SAC(Mixing, Replaying):
         burst = self.update_every * (1 if pictures else 8)
         return self.fill(rollout_length=max(1, burst // self.num_envs)).with_capacity(spec, steps)
 
-    def build(self, spec: "EnvSpec") -> "Agent":
+    def build(self, spec: EnvSpec) -> Agent:
         from canter.agents.sac.agent import SACAgent
 
         return SACAgent(self, spec)

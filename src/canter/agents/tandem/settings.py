@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from canter.agents.algorithm import View
 from canter.agents.dqn.settings import ON_ATARI, PUBLISHED, Optimizer, QLearning
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from canter.agents.protocol import Agent
     from canter.spaces import EnvSpec
 
-Loss: TypeAlias = Literal[
+type Loss = Literal[
     "double_q",
     "double_q_v",
     "double_q_p",
@@ -25,8 +25,8 @@ Loss: TypeAlias = Literal[
     "q_regression",
     "qr",
 ]
-Network: TypeAlias = Literal["double_q", "qr"]
-Who: TypeAlias = Literal["active", "passive"]
+type Network = Literal["double_q", "qr"]
+type Who = Literal["active", "passive"]
 
 WHO: tuple[Who, Who] = ("active", "passive")
 
@@ -138,7 +138,7 @@ class Tandem(QLearning):
         None, "Steps between returns. Auto: 1/200 of the budget.", at_least=1, at_most=10**9
     )
 
-    def rate_for(self, optimizer: str, spec: "EnvSpec") -> float:
+    def rate_for(self, optimizer: str, spec: EnvSpec) -> float:
         if self.sees_an_image(spec):  # The paper's.
             return 5e-5 if optimizer == "adam" else 2.5e-4
         return super().rate_for(optimizer, spec)
@@ -157,7 +157,7 @@ class Tandem(QLearning):
         own = getattr(self, f"passive_{name}" if name == "replay_capacity" else f"{name}_passive")
         return getattr(self, name) if own is None else own
 
-    def resolve(self, spec: "EnvSpec", steps: int) -> Self:
+    def resolve(self, spec: EnvSpec, steps: int) -> Self:
         active, passive = map(self.optimizer_of, WHO)
         usual = {
             "learning_rate": (self.rate_for(active, spec), self.rate_for(passive, spec)),
@@ -182,7 +182,7 @@ class Tandem(QLearning):
             )
         return self
 
-    def _check(self, spec: "EnvSpec") -> None:
+    def _check(self, spec: EnvSpec) -> None:
         quantiles = [self.loss_of(who) == "qr" for who in WHO]
         for who, fitting in zip(WHO, quantiles, strict=True):
             if getattr(self, f"network_{who}") not in (None, "qr" if fitting else "double_q"):
@@ -235,7 +235,7 @@ class Tandem(QLearning):
         if self.fork != "groundhog" and self.groundhog_every:
             raise UsageError("--groundhog-every needs --fork groundhog. Add that, or leave it out.")
 
-    def build(self, spec: "EnvSpec") -> "Agent":
+    def build(self, spec: EnvSpec) -> Agent:
         from canter.agents.tandem.agent import TandemAgent
 
         return TandemAgent(self, spec)
