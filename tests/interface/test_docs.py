@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from canter.agents.registry import BUILT_IN
+
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 ELSEWHERE = ("make", "pip ", "python benchmarks/")  # These install, or take many minutes.
@@ -41,3 +43,10 @@ def test_links_lead_somewhere(page):
         text = (page.parent / (target or page.name)).read_text("utf-8", "replace")
         headings = re.findall(r"^#+ (.*)", text.lower().replace("'", ""), re.M)
         assert not anchor or anchor in [heading.replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_every_algorithm_has_the_same_page(name):
+    page = ROOT / "docs" / f"{'actor-critic' if name in ('ppo', 'a2c') else name}.md"
+    headings = re.findall(r"^## (.*)", page.read_text("utf-8"), re.M)
+    assert headings[:5] == ["Spaces", "Example", "Settings", "Results", "Departures"]
