@@ -117,15 +117,19 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0, help="the first seed (default: 0)")
     parser.add_argument("--seeds", type=int, default=3, help="how many (default: 3)")
     parser.add_argument("--sides", nargs="+", choices=SCRIPTS, default=list(SCRIPTS))
+    parser.add_argument(
+        "--patience", type=float, default=150, help="seconds until a run is given up (default: 150)"
+    )
     parser.add_argument("--keep", type=Path, help="a file of ended runs, which are not repeated")
     options = parser.parse_args()
     timed, ratios = options.study == "sooner", []
     tasks, seeds = SOONER if timed else TRAVEL, range(options.seed, options.seed + options.seeds)
+    limits = {"patience": options.patience} if timed else {}
     print(f"{machine()}\n\nTask, {', '.join(options.sides)}: median (each seed)\n")
     for name in options.tasks or tasks:
         runs = [
             [
-                run(side, {"env": name, "seed": seed, **tasks[name]}, options.keep)
+                run(side, {"env": name, "seed": seed, **tasks[name], **limits}, options.keep)
                 for side in options.sides
             ]
             for seed in seeds

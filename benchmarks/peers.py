@@ -37,7 +37,8 @@ def python_of(peer: str) -> Path:
         uv = [sys.executable, "-m", "uv", "--quiet"]
         subprocess.run([*uv, "venv", "--clear", "--python", sys.executable, folder], check=True)
         for arguments in INSTALLS[peer]:
-            subprocess.run([*uv, "pip", "install", "--python", python, *arguments], check=True)
+            install = [*uv, "pip", "install", "--compile-bytecode", "--python", python]  # As pip.
+            subprocess.run([*install, *arguments], check=True)
         done.write_text(repr(INSTALLS[peer]))
     return python
 

@@ -59,6 +59,16 @@ WORK["sac"] = {
     "hidden_sizes": [256, 256],
     "learning_rate": 1e-3,
 }
+WORK["a2c"] = {k: x for k, x in WORK["option-critic"].items() if k != "num_options"}
+WORK["bc"] = {"batch_size": 256, "hidden_sizes": [256, 256]}
+WORK["aquadem"] = WORK["bc"] | {
+    "num_envs": 8,
+    "rollout_length": 1,
+    "update_every": 8,
+    "replay_capacity": 100_000,
+    "warmup_steps": 100,
+    "pretrain_steps": 1,
+}
 WORK["tandem"] = WORK["dqn"] | {"preset": None}
 
 

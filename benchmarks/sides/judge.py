@@ -21,6 +21,7 @@ Act = Callable[[Any, Any], Any]  # From a batch's observations and info to the b
 class Judge:
     def __init__(self, make_env: Callable[[], gymnasium.Env]) -> None:
         self._make_env, self._paused = make_env, 0.0
+        self._deadline = time.time() + JOB.get("patience", np.inf)
         self._envs: dict[int, Any] = {}
 
     def _mean(self, act: Act, count: int) -> float:
@@ -35,7 +36,7 @@ class Judge:
         return float(returns.mean())
 
     def ends(self, act: Act, step: int, last: bool) -> bool:
-        """Whether the policy passes the job's threshold. Without one, only the `last` plays."""
+        """Whether it passed the threshold or ran out of time. Without one, the `last` plays."""
         began, goal = time.time(), JOB.get("threshold")
         if goal is None:
             score, passed = self._mean(act, FINAL_EPISODES) if last else None, False
@@ -46,4 +47,4 @@ class Judge:
         found = {"step": step, "return": score, "passed": passed}
         VERDICT.write_text(json.dumps(found | {"clock": began - self._paused}))
         self._paused += time.time() - began
-        return passed
+        return passed or time.time() - self._paused > self._deadline

@@ -19,5 +19,4 @@ def judged(seed: int, step: int, metrics: Any, policy: Any) -> bool:
 
 
 given = {name: JOB[name] for name in ("steps", "seed", "observation_keys") if name in JOB}
-given |= JOB.get("settings", {})
 canter.train("ppo", JOB["env"], log_every=JOB.get("every"), callback=judged, out="run", **given)

@@ -44,17 +44,17 @@ def act(observation: Any, info: Any) -> Any:
 
 
 class Judged(BaseCallback):
-    due, passed = JOB.get("every", JOB["steps"]), False
+    due, ended = JOB.get("every", JOB["steps"]), False
 
     def _on_rollout_start(self) -> None:
         if (step := self.model.num_timesteps) >= self.due:
             self.due = (step // JOB["every"] + 1) * JOB["every"]
-            self.passed = judge.ends(act, step, last=False)
+            self.ended = judge.ends(act, step, last=False)
 
     def _on_step(self) -> bool:
-        return not self.passed
+        return not self.ended
 
 
 model.learn(JOB["steps"], callback=(judged := Judged()))
-if not judged.passed:
+if not judged.ended:
     judge.ends(act, model.num_timesteps, last=True)

@@ -1,6 +1,7 @@
 """Stable-Baselines3, sb3-contrib or SBX, with no normalisers, logs or checkpoints."""
 
 import importlib
+import time
 from typing import Any
 
 import job
@@ -17,18 +18,20 @@ MODULES = {"stable-baselines3": "stable_baselines3", "sbx-rl": "sbx", "sb3-contr
 
 
 class Marks(BaseCallback):
-    due = settings.get("warmup_steps", 0) + 2 * settings["num_envs"] * settings["rollout_length"]
-    due = (
-        due if settings["algorithm"] in ("dqn", "sac") else 1
-    )  # SBX compiles during its first update.
+    """The first comes after an update, in which SBX compiles. A job may end after `seconds`."""
+
+    rollout = settings["num_envs"] * settings["rollout_length"]
+    due = settings["warmup_steps"] + 2 * rollout if "warmup_steps" in settings else 1
+    deadline, ended = float("inf"), False
 
     def _on_rollout_start(self) -> None:
         if self.model.num_timesteps >= self.due:
             job.mark(self.model.num_timesteps)
-            self.due = float("inf")
+            self.due, self.deadline = float("inf"), time.time() + work.get("seconds", float("inf"))
+        self.ended = time.time() > self.deadline
 
     def _on_step(self) -> bool:
-        return True
+        return not self.ended
 
 
 def make_env() -> Any:
@@ -47,7 +50,8 @@ def main() -> None:
     if threads := work.get("threads"):
         torch.set_num_threads(threads)
     library, sizes = importlib.import_module(MODULES[work["library"]]), settings["hidden_sizes"]
-    policy = "MlpPolicy" if sizes else "CnnPolicy"  # The Nature network.
+    policy = "CnnPolicy" if work.get("pictures") or not sizes else "MlpPolicy"
+    policy = "MultiInputPolicy" if settings.get("env_args", {}).get("keys") else policy
     common = {"learning_rate": settings["learning_rate"], "seed": 0, "device": "cpu"}
     if settings["algorithm"] in ("dqn", "sac"):
         ticks = settings["rollout_length"]
@@ -65,7 +69,7 @@ def main() -> None:
             policy_kwargs={"net_arch": sizes},
             **common,
         )
-    elif settings["algorithm"] == "option-critic":  # It has none, so its A2C does less work.
+    elif settings["algorithm"] in ("a2c", "option-critic"):  # It has no options, so does less.
         shape = {"n_steps": settings["rollout_length"], "policy_kwargs": {"net_arch": sizes}}
         model = library.A2C(policy, make_env(), **shape, **common)
     else:
@@ -83,8 +87,8 @@ def main() -> None:
             policy_kwargs=network,
             **common,
         )
-    model.learn(settings["steps"], callback=Marks())
-    job.mark(model.num_timesteps)
+    model.learn(settings["steps"], callback=(marks := Marks()))
+    job.mark(model.num_timesteps - marks.ended * settings["num_envs"])
     model.env.close()
 
 

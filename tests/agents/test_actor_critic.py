@@ -140,3 +140,18 @@ def test_open_settings_are_chosen_to_fit_the_given_ones(recurrent, num_envs, min
 def test_a_minibatch_that_does_not_divide_is_refused_with_one_that_does():
     with pytest.raises(canter.UsageError, match="nearest that does is 32"):
         tiny(minibatch_size=30)
+
+
+@pytest.mark.parametrize(
+    ("action", "preset", "expected"),
+    [
+        (Discrete(6), None, (128, 0)),
+        (Box(-1, 1, (1,)), None, (64, 0)),
+        (Box(-1, 1, (6,)), None, (64, -0.5)),
+        (Box(-1, 1, (6,)), "mujoco", (2048, 0)),
+    ],
+)
+def test_defaults_follow_from_the_actions(action, preset, expected):
+    settings = canter.PPO(**canter.PPO.presets.get(preset, {}))
+    settings = settings.resolve(describe(Box(-1, 1, (1,)), action), 10**6)
+    assert (settings.rollout_length, settings.initial_log_std) == expected

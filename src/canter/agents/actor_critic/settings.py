@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 type Schedule = Literal["constant", "linear", "cosine"]
 
 # Common to the published presets: one clipped gradient, and the critic in the rewards' own units.
-_PUBLISHED = {"clip_towers_apart": False, "normalize_values": False}
+_PUBLISHED = {"clip_towers_apart": False, "normalize_values": False, "initial_log_std": 0.0}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,8 +57,8 @@ class ActorCritic(NetworkSettings, Algorithm):
     normalize_rewards: bool = setting(
         False, "Divide rewards by the running deviation of their discounted sum, and clip to 10."
     )
-    initial_log_std: float = setting(
-        0.0,
+    initial_log_std: float | None = setting(
+        None,
         "Log of the first noise on Box actions, whose bounds count as -1 and 1.",
         resumable=False,
     )
@@ -72,7 +72,13 @@ class ActorCritic(NetworkSettings, Algorithm):
         return False
 
     def resolve(self, spec: EnvSpec, steps: int) -> Self:
-        return self.fill(num_envs=16, hidden_sizes=() if self.sees_one_picture(spec) else (64, 64))
+        # With unit noise on every joint, a body flails, and may settle for moving on its back.
+        jointed = self.clipped and not spec.mask_parts and spec.action_size > 1
+        return self.fill(
+            num_envs=16,
+            hidden_sizes=() if self.sees_one_picture(spec) else (64, 64),
+            initial_log_std=-0.5 if jointed else 0.0,
+        )
 
     def build(self, spec: EnvSpec) -> Agent:
         from canter.agents.actor_critic.agent import ActorCriticAgent
@@ -102,9 +108,9 @@ class ClippedUpdate(ActorCritic):
     def as_ppo(self, spec: EnvSpec, steps: int) -> Self:
         """Fills in PPO's defaults, with a rollout and a minibatch that fit each other."""
         assert self.num_envs
-        has_image = self.sees_an_image(spec)
+        has_image, most_rows = self.sees_an_image(spec), 2048 if spec.mask_parts else 1024
         self = self.fill(
-            rollout_length=self._choose_rollout(self.num_envs, steps),
+            rollout_length=self._choose_rollout(self.num_envs, steps, most_rows),
             epochs=4 if has_image else 8,
             learning_rate=3e-4 if has_image else 1e-3,
             entropy_coef=0.01 if spec.mask_parts else 0.0,
@@ -123,10 +129,10 @@ class ClippedUpdate(ActorCritic):
             )
         return self.fill(minibatch_size=fitting)
 
-    def _choose_rollout(self, count: int, steps: int) -> int:
-        """Rollouts of 256 to 2,048 rows: the longest that leaves a hundred updates."""
+    def _choose_rollout(self, count: int, steps: int, most: int) -> int:
+        """Rollouts of 256 to `most` rows: the longest that leaves a hundred updates."""
         rows = 256
-        while rows < 2048 and 2 * rows * 100 <= steps:
+        while rows < most and 2 * rows * 100 <= steps:
             rows *= 2
         length = max(16, 2 ** (rows // count).bit_length() // 2)
         if self.recurrent:
