@@ -71,8 +71,8 @@ def run_task(name: str, seed: int) -> str:
         returns = json.loads(subprocess.check_output([*words, "--out", folder]))["returns"]
         logs = Path(folder).glob("seed-*/timing.csv")
         seconds = max(float(log.read_text().split(",")[-1]) for log in logs)
-    each = ", ".join(f"{value:.3g}" for value in returns)
-    return f"| `{command}` | **{statistics.median(returns):.3g}** | {each} | {seconds:.0f} |"
+    each = ", ".join(f"{value:.4g}" for value in returns)
+    return f"| `{command}` | **{statistics.median(returns):.4g}** | {each} | {seconds:.0f} |"
 
 
 def main() -> None:
