@@ -146,7 +146,7 @@ def test_a_minibatch_that_does_not_divide_is_refused_with_one_that_does():
     ("action", "preset", "expected"),
     [
         (Discrete(6), None, (128, 0)),
-        (Box(-1, 1, (1,)), None, (64, 0)),
+        (Box(-1, 1, (1,)), None, (128, 0)),
         (Box(-1, 1, (6,)), None, (64, -0.5)),
         (Box(-1, 1, (6,)), "mujoco", (2048, 0)),
     ],

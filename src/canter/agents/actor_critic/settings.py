@@ -19,6 +19,11 @@ type Schedule = Literal["constant", "linear", "cosine"]
 _PUBLISHED = {"clip_towers_apart": False, "normalize_values": False, "initial_log_std": 0.0}
 
 
+def _is_jointed(spec: EnvSpec) -> bool:
+    """With unit noise on every joint, a body flails, and may settle for moving on its back."""
+    return not spec.mask_parts and spec.action_size > 1
+
+
 @dataclass(frozen=True, kw_only=True)
 class ActorCritic(NetworkSettings, Algorithm):
     search_space: ClassVar[Mapping[str, Any]] = {
@@ -72,12 +77,10 @@ class ActorCritic(NetworkSettings, Algorithm):
         return False
 
     def resolve(self, spec: EnvSpec, steps: int) -> Self:
-        # With unit noise on every joint, a body flails, and may settle for moving on its back.
-        jointed = self.clipped and not spec.mask_parts and spec.action_size > 1
         return self.fill(
             num_envs=16,
             hidden_sizes=() if self.sees_one_picture(spec) else (64, 64),
-            initial_log_std=-0.5 if jointed else 0.0,
+            initial_log_std=-0.5 if self.clipped and _is_jointed(spec) else 0.0,
         )
 
     def build(self, spec: EnvSpec) -> Agent:
@@ -108,7 +111,7 @@ class ClippedUpdate(ActorCritic):
     def as_ppo(self, spec: EnvSpec, steps: int) -> Self:
         """Fills in PPO's defaults, with a rollout and a minibatch that fit each other."""
         assert self.num_envs
-        has_image, most_rows = self.sees_an_image(spec), 2048 if spec.mask_parts else 1024
+        has_image, most_rows = self.sees_an_image(spec), 1024 if _is_jointed(spec) else 2048
         self = self.fill(
             rollout_length=self._choose_rollout(self.num_envs, steps, most_rows),
             epochs=4 if has_image else 8,
