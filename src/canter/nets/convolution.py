@@ -11,6 +11,7 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from canter import devices
@@ -86,22 +87,21 @@ def _forward(kernel: int, stride: int, x: jax.Array, weight: jax.Array) -> tuple
 
 def _backward(kernel: int, stride: int, saved: Any, grad: jax.Array) -> tuple[jax.Array, jax.Array]:
     x, weight = saved
+    _, width, channels = x.shape[1:]
     # Each row of a patch lies in one piece of memory.
-    image, row, column, line = jnp.indices((*grad.shape[:3], kernel), sparse=True)
-    starts = ((image * x.shape[1] + row * stride + line) * x.shape[2] + column * stride) * x.shape[
-        3
-    ]
-    flat, starts = lax.optimization_barrier((x.ravel(), starts.reshape(-1, 1)))
-    lines = lax.gather(
-        flat,
-        starts,
-        lax.GatherDimensionNumbers((1,), (), (0,)),
-        (kernel * x.shape[3],),
-        mode="promise_in_bounds",
-    )
-    # The barriers keep the transposition on the narrower operand.
-    flipped = lax.optimization_barrier(grad.reshape(-1, grad.shape[-1]).T)
-    weight_grad = lax.optimization_barrier(flipped @ lines.reshape(-1, len(weight))).T
+    row, column, line = np.indices((*grad.shape[1:3], kernel), sparse=True)
+    starts = (((row * stride + line) * width + column * stride) * channels).reshape(-1, 1)
+    numbers = lax.GatherDimensionNumbers((1,), (), (0,))
+
+    def add(total: jax.Array, pair: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
+        """An image at a time, so that its patches stay in the cache."""
+        flat, places = lax.optimization_barrier((pair[0].ravel(), starts))
+        lines = lax.gather(flat, places, numbers, (kernel * channels,), mode="promise_in_bounds")
+        # The barriers keep the transposition on the narrower operand.
+        flipped = lax.optimization_barrier(pair[1].reshape(-1, grad.shape[-1]).T)
+        return total + lax.optimization_barrier(flipped @ lines.reshape(-1, len(weight))), None
+
+    weight_grad = lax.scan(add, jnp.zeros_like(weight.T), (x, grad))[0].T
     return jax.vjp(lambda x: by_patches(kernel, stride, x, weight), x)[1](grad)[0], weight_grad
 
 

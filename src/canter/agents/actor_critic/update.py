@@ -105,7 +105,9 @@ class OnPolicyAgent(Agent):
             return 1, 1
         rows = self.settings.num_envs * self.rollout_length // self.objective.passes[1]
         items = rows // self.rollout_length if self.settings.recurrent else rows
-        tasks = 2 if items % 2 == 0 and rows >= ROWS_FOR_TWO_TASKS else 1
+        # Lanes act on one core. With images and a single pass, that is too much of the work.
+        acts_much = self.objective.passes[0] == 1 and self.settings.sees_an_image(self.spec)
+        tasks = 2 if items % 2 == 0 and rows >= ROWS_FOR_TWO_TASKS and not acts_much else 1
         numbers = rows * sum(math.prod(entry.space.shape) for entry in self.spec.observations)
         return tasks, divisor_near(items // tasks, numbers / tasks / PIECE_NUMBERS)
 
