@@ -114,16 +114,17 @@ def test_two_cores_give_the_results_of_one(env, settings, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("algorithm", "settings", "least"),
-    [
-        ("ppo", {}, 475),
-        ("ppo", {"preset": "mujoco", "steps": 40_000}, 200),
-        ("a2c", {"preset": "classic"}, 100),
-    ],
+    ("settings", "least"), [({}, 475), ({"preset": "mujoco", "steps": 40_000}, 200)]
 )
 @pytest.mark.slow
-def test_cartpole_is_learned(algorithm, settings, least):
-    assert train(algorithm, POLE, **settings).returns[0] >= least
+def test_cartpole_is_learned(settings, least):
+    assert train("ppo", POLE, **settings).returns[0] >= least
+
+
+@pytest.mark.slow
+def test_classic_a2c_solves_cartpole():
+    """At its constant rate it may leave the solution again, as a processor's rounding has it."""
+    assert np.nanmax(train("a2c", POLE, preset="classic").metrics()["return"]) >= 475
 
 
 @pytest.mark.parametrize("recurrent", [False, True])
