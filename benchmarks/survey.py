@@ -20,9 +20,13 @@ def made_up(steps: int, **args: Any) -> dict[str, Any]:
     return {"env": MADE_UP, "steps": steps, "env_args": args}
 
 
+TENFOLD = {"num_envs": 160, "minibatch_size": 5120}
 DREAMER = {"algorithm": "dreamer", "warmup_steps": 500}
 CASES = {
     "long": ("PPO, JAX CartPole, 30M steps", {"env": POLE, "steps": 30_000_000}),
+    "usual": ("PPO, JAX CartPole", {"env": POLE, "steps": 2_000_000}),
+    "many": ("160 environments", TENFOLD | {"env": POLE, "steps": 2_000_000}),
+    "crowd": ("80 seeds", {"env": POLE, "steps": 100_000, "seeds": 80}),
     "acrobot": ("JAX Acrobot", {"env": "canter/Acrobot-v1", "steps": 2_000_000}),
     "pendulum": ("JAX Pendulum", {"env": "canter/Pendulum-v1", "steps": 2_000_000}),
     "memory": ("JAX CartPole, recurrent", {"env": POLE, "steps": 400_000, "recurrent": True}),

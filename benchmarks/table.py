@@ -13,11 +13,11 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import peers
-import psutil
 import tomli_w
 from arithmetic import flops_per_step
 from measure import SIDES, machine, measure, peak, whole_process
@@ -42,6 +42,7 @@ CHANGES: dict[str, tuple[str, dict[str, Any]]] = {
 }
 CANTER = [sys.executable, "-m", "canter"]
 PROGRAM = "import canter, json, sys; canter.train(out='run', **json.loads(sys.argv[1]))"
+CORES = len(os.sched_getaffinity(0))
 LONG = 10**8  # Steps that no run reaches.
 
 
@@ -114,16 +115,21 @@ def peer_rates(settings: dict[str, Any], change: str, seconds: float) -> dict[st
     job["processes"] = change in ("busy", "asleep") and settings["num_envs"] > 1
     if job["processes"] and settings["num_envs"] > 4:  # The environments are the limit there.
         return {}
-    return {
-        name: measure("run_sb3.py", job | {"library": library}, peers.python_of(library)).rate
-        for name, library in libraries.items()
-    }
+    copies = CORES if change == "seeds" else 1  # A process for each core.
+    job["threads"] = 1 if copies > 1 else job["threads"]
+
+    def rate(library: str) -> float:
+        arguments = "run_sb3.py", job | {"library": library}, peers.python_of(library)
+        with ThreadPoolExecutor(copies) as pool:
+            return sum(pool.map(lambda _: measure(*arguments).rate, range(copies)))
+
+    return {name: rate(library) for name, library in libraries.items()}
 
 
 def limit(settings: dict[str, Any], gigaflops: float) -> float:
     """The steps per second that the arithmetic and the environments leave room for, in turn."""
     arguments, count = settings.get("env_args", {}), settings.get("num_envs", 1)
-    stepping = arguments.get("busy", 0) / min(count, len(psutil.Process().cpu_affinity()))
+    stepping = arguments.get("busy", 0) / min(count, CORES)
     stepping += arguments.get("asleep", 0) / count
     return 1 / (flops_per_step(settings) / gigaflops / 1e9 + stepping / 1000)
 
@@ -176,7 +182,7 @@ def main() -> None:
                 if change == "command" and len(starts) == 2:
                     times = " | ".join(f"{x:.2g}" for x in (*starts, *around(folder, cache)))
                     others.append(f"| `{algorithm}` | {times} |")
-                same = "python" if change in ("command", "seeds") else change
+                same = "python" if change == "command" else change
                 kin = {"tandem": "dqn", "option-critic": "a2c"}.get(algorithm, algorithm)
                 if (key := f"{kin} {same}") not in known:
                     known[key] = {} if options.alone else peer_rates(settings, same, seconds)

@@ -32,7 +32,7 @@ def play(actions):
     return [step[0] for step in steps], [step[-1]["action_mask"] for step in steps]
 
 
-def check_imagination(run, learned=3):
+def check_imagination(run, learned=3, reward_error=3):
     model, actions = canter.load_world_model(run.path), [5, 6, 6, 6]
     seen, masks = play(actions)
     belief = model.observe(seen[:2], actions[:1], action_masks=masks[:2])
@@ -41,7 +41,7 @@ def check_imagination(run, learned=3):
     assert imagined["place"].tolist() == [11, 12, 13][:learned]
     assert imagined["watts"][:, 0] == pytest.approx([1010, 1020, 1030][:learned], abs=2)
     assert np.array_equal(imagined["grid"] > 0.5, [x["grid"] for x in seen[2:]][:learned])
-    assert dream.rewards == pytest.approx([0, 0, 50], abs=3)
+    assert dream.rewards == pytest.approx([0, 0, 50], abs=reward_error)
     assert dream.continues == pytest.approx([1, 1, 0], abs=0.1)
     assert np.array_equal(dream.action_masks[:2], masks[2:4])
     assert model.imagine(belief, [6, 5, 6]).observations["place"].tolist() == [11, 11, 12]
@@ -129,5 +129,8 @@ def test_v2_keeps_its_schedule_and_its_model_is_usable_too():
         copies.append(arrays["agent.learner.target.stack.layers.1.finish.bias"].item())
         assert run.metrics()["gradient_steps"][-1] == updates
     assert 0 != copies[0] == copies[1] != copies[2]
-    # V2 does not learn an episode's final observation.
-    check_imagination(canter.resume(run, steps=20_000, progress=False), learned=2)
+    canter.resume(run, steps=20_000, progress=False)
+    # Its rates are constant, so the weights only settle at a lower one.
+    canter.resume(run, steps=26_000, progress=False, **dict.fromkeys(rates, 3e-4))
+    # V2 does not learn an episode's final observation. Over seeds, its reward deviates by about 2.
+    check_imagination(run, learned=2, reward_error=6)
