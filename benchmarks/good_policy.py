@@ -118,7 +118,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3, help="how many (default: 3)")
     parser.add_argument("--sides", nargs="+", choices=SCRIPTS, default=list(SCRIPTS))
     parser.add_argument(
-        "--patience", type=float, default=150, help="seconds until a run is given up (default: 150)"
+        "--patience", type=float, default=180, help="seconds until a run is given up (default: 180)"
     )
     parser.add_argument("--keep", type=Path, help="a file of ended runs, which are not repeated")
     options = parser.parse_args()

@@ -70,6 +70,12 @@ def settings_of(algorithm: str, change: str, folder: Path) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if value is not None}
 
 
+def stepping(settings: dict[str, Any]) -> float:
+    """The fewest seconds that the environments can take for each step."""
+    arguments, count = settings.get("env_args", {}), settings.get("num_envs", 1)
+    return (arguments.get("busy", 0) / min(count, CORES) + arguments.get("asleep", 0) / count) / 1e3
+
+
 def train(
     settings: dict[str, Any], as_command: bool, seconds: float, folder: Path, cache: Path
 ) -> tuple[float, float]:
@@ -90,10 +96,9 @@ def train(
     process.wait()
     saved, warm_up = list(folder.glob(f"run/*/{LATEST}")), settings.get("warmup_steps", 0)
     taken = [read_summary(path.parent, print)["ledger"]["step"] for path in saved]
-    if "busy" in (arguments := settings.get("env_args", {})) or "asleep" in arguments:
-        warm_up = 0 if max(taken) > 10 * warm_up else warm_up  # It took its share of the time.
-    steps = sum(max(count - warm_up, 0) for count in taken)
-    return steps / (max(path.stat().st_mtime for path in saved) - began), began - launched
+    warming = sum(min(count, warm_up) for count in taken)  # These steps are free of learning.
+    seconds = max(path.stat().st_mtime for path in saved) - began - warm_up * stepping(settings)
+    return (sum(taken) - warming) / seconds, began - launched
 
 
 def peer_rates(settings: dict[str, Any], change: str, seconds: float) -> dict[str, float]:
@@ -128,10 +133,7 @@ def peer_rates(settings: dict[str, Any], change: str, seconds: float) -> dict[st
 
 def limit(settings: dict[str, Any], gigaflops: float) -> float:
     """The steps per second that the arithmetic and the environments leave room for, in turn."""
-    arguments, count = settings.get("env_args", {}), settings.get("num_envs", 1)
-    stepping = arguments.get("busy", 0) / min(count, CORES)
-    stepping += arguments.get("asleep", 0) / count
-    return 1 / (flops_per_step(settings) / gigaflops / 1e9 + stepping / 1000)
+    return 1 / (flops_per_step(settings) / gigaflops / 1e9 + stepping(settings))
 
 
 def around(folder: Path, cache: Path) -> list[float]:

@@ -54,6 +54,18 @@ def chosen(monkeypatch):
     return lambda env: open_environment(EnvSource.of(env)).choose_workers(None, 16, 10**9, 2)
 
 
+@pytest.mark.slow
+def test_seeds_that_replay_get_a_worker_each_and_learn_the_same(monkeypatch, capsys):
+    monkeypatch.setattr("canter.training.plan.STEPS_FOR_A_WORKER", 1000)
+    monkeypatch.setattr("canter.devices.core_count", lambda: 2)
+    settings = {"steps": 1000, "seeds": 2, "hidden_sizes": 8}
+    apart = canter.train("dqn", "CartPole-v1", **settings)
+    shown = capsys.readouterr().err
+    assert "with 1 worker process" in shown and "2 seeds at a time" in shown
+    here = canter.train("dqn", "CartPole-v1", env_workers=0, **settings)
+    assert results(apart, 1) == results(here, 1)
+
+
 def test_workers_are_not_chosen_once_the_program_has_changed_a_module(chosen, monkeypatch):
     Path("prices.py").write_text("LATE = {'bonus': 1}")
     Path("market.py").write_text(

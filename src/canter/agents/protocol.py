@@ -122,6 +122,11 @@ class Agent(eqx.Module):
         return 1
 
     @property
+    def replays(self) -> bool:
+        """Whether it learns from each step many times, which takes longer than a cheap step."""
+        return False
+
+    @property
     def spreads(self) -> bool:
         """Whether its lanes may have a device each. Otherwise one device plays them in turn."""
         return True

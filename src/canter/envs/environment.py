@@ -72,8 +72,13 @@ class Environment(abc.ABC):
         If the batch is `alone` on the machine, it may keep all of its cores busy.
         """
 
-    def choose_workers(self, wanted: int | None, count: int, steps: int, cores: int) -> int:
-        """The worker processes for a batch of `count` that has `cores` and `steps` to take."""
+    def choose_workers(
+        self, wanted: int | None, count: int, steps: int, cores: int, fewest: int = 0
+    ) -> int:
+        """The worker processes for a batch of `count` that has `cores` and `steps` to take.
+
+        It gets the `fewest` even if its steps are too cheap to pay for them.
+        """
         if wanted:
             raise UsageError(
                 f"env_workers (--env-workers) is for single Gymnasium environments, and "
@@ -141,7 +146,9 @@ class GymnasiumEnvironment(Environment):
                 if not moment.first:
                     yield moment.info, bool(moment.terminated or moment.truncated)
 
-    def choose_workers(self, wanted: int | None, count: int, steps: int, cores: int) -> int:
+    def choose_workers(
+        self, wanted: int | None, count: int, steps: int, cores: int, fewest: int = 0
+    ) -> int:
         if wanted is not None:
             if wanted:
                 remote.check_portable(self.source)
@@ -151,9 +158,8 @@ class GymnasiumEnvironment(Environment):
             workers = min(count, MAX_WAITING_WORKERS)
         else:
             workers = min(count, cores, int(count * seconds / WORKER_TICK_SECONDS))
-        if workers < min(2, cores) or devices.core_count() == 1 == workers:
-            return 0
-        if steps * seconds < WORKER_TOTAL_SECONDS:
+        idle = workers < min(2, cores) or devices.core_count() == 1 == workers
+        if not (workers := fewest if idle or steps * seconds < WORKER_TOTAL_SECONDS else workers):
             return 0
         if not self.same_in_a_worker:
             self.placement = ", in this process because a worker's copy would differ"

@@ -25,6 +25,7 @@ from canter.training.suitability import build_agent, check_room, device_count, s
 
 DEMOS_HASH = "demos_hash"
 MAX_BATCH = 256
+STEPS_FOR_A_WORKER = 20_000
 BATCHED_BYTES = 2**24  # A batched loop copies its whole state at every update.
 
 
@@ -93,8 +94,10 @@ def make_plan(config: Config, environment: Environment, demos: Demos | None, gan
 
     split, places = (places, 1) if run.split_envs else (1, places)
     threads = 1 if run.split_envs else min(run.seeds, max(cores, places))
+    # Seeds learn side by side only if their environments are in other processes.
+    fewest = int(threads > 1 and agent.replays and run.steps >= STEPS_FOR_A_WORKER)
     workers = environment.choose_workers(
-        run.env_workers, count, run.steps, max(cores // threads, 1)
+        run.env_workers, count, run.steps, max(cores // threads, 1), fewest
     )
     workers = 0 if offline else workers
     if stepper.on_host and not workers:

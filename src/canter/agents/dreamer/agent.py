@@ -33,6 +33,10 @@ class State(NamedTuple):
 
 class DreamerAgent(Agent):
     @property
+    def replays(self) -> bool:
+        return True
+
+    @property
     def memory_size(self) -> int:
         return int(self.settings.memory_size)
 

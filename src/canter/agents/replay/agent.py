@@ -21,6 +21,10 @@ class ReplayAgent(Agent):
         return self.spec
 
     @property
+    def replays(self) -> bool:
+        return True
+
+    @property
     def memory_size(self) -> int:
         return self.settings.memory_size if self.settings.recurrent else 0
 
