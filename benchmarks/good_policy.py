@@ -8,6 +8,7 @@ Reported figures start from seed 0. When tuning defaults, use --seed 100 or abov
 
 import argparse
 import json
+import math
 import statistics
 import tempfile
 import time
@@ -102,10 +103,16 @@ def run(side: str, job: dict[str, Any], kept: Path | None) -> dict[str, Any]:
     return found
 
 
-def cell(runs: list[dict[str, Any]], name: str, digits: int) -> tuple[float, str]:
-    each = (f"{'>' * (name == 'seconds' and not x['passed'])}{x[name]:.{digits}g}" for x in runs)
-    middle = statistics.median(x[name] for x in runs)
-    return middle, f"**{middle:.{digits}g}** ({', '.join(each)})"
+def cell(runs: list[dict[str, Any]], timed: bool, ours: bool) -> tuple[float, str]:
+    """A timed run that does not pass counts as endless for us, and as ending there for the peer."""
+    if not timed:
+        values = [run["return"] for run in runs]
+        each = [f"{value:.4g}" for value in values]
+    else:
+        values = [math.inf if ours and not run["passed"] else run["seconds"] for run in runs]
+        each = [f"{'>' * (not run['passed'])}{run['seconds']:.3g}" for run in runs]
+    middle = statistics.median(values)
+    return middle, f"**{middle:.4g}** ({', '.join(each)})"
 
 
 def main() -> None:
@@ -134,14 +141,16 @@ def main() -> None:
             ]
             for seed in seeds
         ]
-        shown = ("seconds", 3) if timed else ("return", 4)
-        medians, cells = zip(*(cell(x, *shown) for x in zip(*runs, strict=True)), strict=True)
+        by_side = zip(options.sides, zip(*runs, strict=True), strict=True)
+        medians, cells = zip(
+            *(cell(x, timed, side == "canter") for side, x in by_side), strict=True
+        )
         if timed and len(medians) == 2:
             ratios.append(medians[1] / medians[0])
             cells += (f"**{ratios[-1]:.2f}x**",)
         print(f"| `{name}` | {' | '.join(cells)} |", flush=True)
     if ratios:
-        print(f"\nGeometric mean: {statistics.geometric_mean(ratios):.2f}x")
+        print(f"\nGeometric mean: {math.prod(ratios) ** (1 / len(ratios)):.2f}x")
 
 
 if __name__ == "__main__":

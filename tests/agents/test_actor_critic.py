@@ -156,3 +156,11 @@ def test_defaults_follow_from_the_actions(action, preset, expected):
     settings = canter.PPO(**canter.PPO.presets.get(preset, {}))
     settings = settings.resolve(describe(Box(-1, 1, (1,)), action), 10**6)
     assert (settings.rollout_length, settings.initial_log_std) == expected
+
+
+def test_a_short_run_of_continuous_actions_gets_small_minibatches():
+    def size(action, steps):
+        return canter.PPO().resolve(describe(Box(-1, 1, (1,)), action), steps).minibatch_size
+
+    assert [size(Box(-1, 1, (1,)), steps) for steps in (100_000, 200_000)] == [32, 256]
+    assert size(Discrete(2), 100_000) == 128

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 type Schedule = Literal["constant", "linear", "cosine"]
 
+SHORT_BUDGET = 100_000
+
 # Common to the published presets: one clipped gradient, and the critic in the rewards' own units.
 _PUBLISHED = {"clip_towers_apart": False, "normalize_values": False, "initial_log_std": 0.0}
 
@@ -121,7 +123,9 @@ class ClippedUpdate(ActorCritic):
         assert self.num_envs and self.rollout_length
         rows = self.num_envs * self.rollout_length
         unit = self.rollout_length if self.recurrent else 1
-        wanted = self.minibatch_size or min(256, rows / 4)
+        # Continuous control needs more gradient steps than a short run would otherwise get.
+        short = steps <= SHORT_BUDGET and not (spec.mask_parts or has_image or self.recurrent)
+        wanted = self.minibatch_size or min(32 if short else 256, rows / 4)
         fitting = unit * divisor_near(rows // unit, wanted / unit)
         if self.minibatch_size not in (None, fitting):
             whole = f"be a multiple of rollout_length ({unit}) and " if self.recurrent else ""
