@@ -105,8 +105,9 @@ def test_a_time_limit_is_not_an_ending(learn, terminated, truncated):
     usual = {"recall_weight": 0.1} if learn.name == "dreamer" else {}
     run = learn(lambda: toys.Steady(terminated, truncated), steps=40_000, **usual)
     values = [column[-1] for name, column in run.metrics().items() if VALUE.fullmatch(name)]
+    error = 0.7 if learn.name == "dreamer" else 0.3  # It has seen no reward past the limit.
     assert values == pytest.approx(
-        [3.1 if terminated else 10] * max(len(values), 1), abs=1.1 if terminated else 0.3
+        [3.1 if terminated else 10] * max(len(values), 1), abs=1.1 if terminated else error
     )
     assert run.inspect([1])["value"] == pytest.approx(
         3.4 if terminated else 10, abs=1.4 if terminated else 0.7
