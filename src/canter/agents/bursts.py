@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from canter.agents.protocol import Tally
+from canter.agents.protocol import Agent, Tally
 
 _MOST_STEPS = 2**31 - 2**29  # The count stops here, beyond every schedule and short of overflow.
 
@@ -39,6 +39,17 @@ class Clock(NamedTuple):
         """After which of the burst's `count` gradient steps the target network is refreshed."""
         numbers = self.updates - count + 1 + jnp.arange(longest_burst(settings))
         return numbers % target_period(settings) == 0
+
+
+class BurstAgent(Agent):
+    """An agent whose state has a `clock`."""
+
+    @property
+    def replays(self) -> bool:
+        return True
+
+    def counters(self, state: Any) -> dict[str, jax.Array]:
+        return {"gradient_steps": state.clock.updates}
 
 
 def target_period(settings: Any) -> jax.Array:

@@ -158,8 +158,10 @@ class GymnasiumEnvironment(Environment):
             workers = min(count, MAX_WAITING_WORKERS)
         else:
             workers = min(count, cores, int(count * seconds / WORKER_TICK_SECONDS))
-        idle = workers < min(2, cores) or devices.core_count() == 1 == workers
-        if not (workers := fewest if idle or steps * seconds < WORKER_TOTAL_SECONDS else workers):
+        too_few = workers < min(2, cores) or devices.core_count() == 1 == workers
+        if too_few or steps * seconds < WORKER_TOTAL_SECONDS:
+            workers = fewest
+        if not workers:
             return 0
         if not self.same_in_a_worker:
             self.placement = ", in this process because a worker's copy would differ"

@@ -7,13 +7,13 @@ import jax.numpy as jnp
 from jax import lax
 
 from canter import devices
-from canter.agents.bursts import Clock, longest_burst
+from canter.agents.bursts import BurstAgent, Clock, longest_burst
 from canter.agents.dreamer.behavior import DreamActor, Noise
 from canter.agents.dreamer.learner import Learner, LearnerState
 from canter.agents.dreamer.model import latents_of
 from canter.agents.dreamer.simulator import DreamSimulator
 from canter.agents.dreamer.windows import Store, to_stored
-from canter.agents.protocol import Agent, Context
+from canter.agents.protocol import Context
 from canter.nets.preprocessing import Preprocessor
 from canter.rl.distributions import describe
 from canter.rl.moments import Moments, observe_rewards, reward_unit
@@ -31,11 +31,7 @@ class State(NamedTuple):
     rewards: Moments | None
 
 
-class DreamerAgent(Agent):
-    @property
-    def replays(self) -> bool:
-        return True
-
+class DreamerAgent(BurstAgent):
     @property
     def memory_size(self) -> int:
         return int(self.settings.memory_size)
@@ -80,9 +76,6 @@ class DreamerAgent(Agent):
 
     def noise(self, key: jax.Array, batch_shape: tuple[int, ...]) -> Noise:
         return Noise.draw(self.spec, latents_of(self.settings), key, batch_shape)
-
-    def counters(self, state: State) -> dict[str, jax.Array]:
-        return {"gradient_steps": state.clock.updates}
 
     def act(
         self, state: State, rows: TimeStep, memory: jax.Array, noise: Any, progress: jax.Array

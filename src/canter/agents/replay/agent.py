@@ -7,29 +7,22 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from canter.agents.protocol import Agent
+from canter.agents.bursts import BurstAgent
 from canter.agents.replay.experience import Batch, Experience, gather
 from canter.data.replay import Demos
 from canter.nets.preprocessing import Preprocessor
 from canter.spaces import EnvSpec
 
 
-class ReplayAgent(Agent):
+class ReplayAgent(BurstAgent):
     @property
     def stored_spec(self) -> EnvSpec:
         """The spaces as replay holds them."""
         return self.spec
 
     @property
-    def replays(self) -> bool:
-        return True
-
-    @property
     def memory_size(self) -> int:
         return self.settings.memory_size if self.settings.recurrent else 0
-
-    def counters(self, state: Any) -> dict[str, jax.Array]:
-        return {"gradient_steps": state.clock.updates}
 
     def batches(self, experience: Experience, starts: jax.Array, progress: jax.Array) -> Batch:
         """A whole burst's, gathered at once."""
