@@ -7,6 +7,7 @@ Reported figures start from seed 0. When tuning defaults, use --seed 100 or abov
 """
 
 import argparse
+import itertools
 import json
 import math
 import statistics
@@ -134,20 +135,15 @@ def main() -> None:
     limits = {"patience": options.patience} if timed else {}
     print(f"{machine()}\n\nTask, {', '.join(options.sides)}: median (each seed)\n")
     for name in options.tasks or tasks:
-        runs = [
-            [
-                run(side, {"env": name, "seed": seed, **tasks[name], **limits}, options.keep)
-                for side in options.sides
-            ]
-            for seed in seeds
-        ]
-        by_side = zip(options.sides, zip(*runs, strict=True), strict=True)
-        medians, cells = zip(
-            *(cell(x, timed, side == "canter") for side, x in by_side), strict=True
-        )
-        if timed and len(medians) == 2:
-            ratios.append(medians[1] / medians[0])
-            cells += (f"**{ratios[-1]:.2f}x**",)
+        runs: dict[str, list[dict[str, Any]]] = {side: [] for side in options.sides}
+        for seed, side in itertools.product(seeds, runs):  # The sides take turns.
+            job = {"env": name, "seed": seed, **tasks[name], **limits}
+            runs[side].append(run(side, job, options.keep))
+        results = {side: cell(each, timed, side == "canter") for side, each in runs.items()}
+        cells = [text for _, text in results.values()]
+        if timed and len(results) == 2:
+            ratios.append(results["sb3"][0] / results["canter"][0])
+            cells.append(f"**{ratios[-1]:.2f}x**")
         print(f"| `{name}` | {' | '.join(cells)} |", flush=True)
     if ratios:
         print(f"\nGeometric mean: {math.prod(ratios) ** (1 / len(ratios)):.2f}x")
